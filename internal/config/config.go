@@ -1,0 +1,146 @@
+// Package config turns a built-in policy, one YAML file, the environment and
+// the flags into one immutable snapshot of the settings.
+package config
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// Config is every setting. Nothing changes a Config that is in use: a reload makes a new one.
+type Config struct {
+	Base            string         `yaml:"policy"`
+	Network         string         `yaml:"network"`
+	Listen          string         `yaml:"listen"`
+	AdminListen     string         `yaml:"admin_listen"`
+	DataDir         string         `yaml:"data_dir"`
+	Cluster         bool           `yaml:"cluster"`
+	ClusterReplicas int            `yaml:"cluster_replicas"`
+	Sequence        Sequence       `yaml:"sequence"`
+	TrustedProxies  []netip.Prefix `yaml:"trusted_proxies"`
+	ProxyProtocol   bool           `yaml:"proxy_protocol"`
+	// AllowedOrigins holds host patterns such as *.example.com. Empty allows any origin.
+	AllowedOrigins []string `yaml:"allowed_origins"`
+	// Anonymous is the tier of sockets that bring no token. Empty refuses them.
+	Anonymous string `yaml:"anonymous"`
+
+	Log      Log      `yaml:"log"`
+	TLS      KeyPair  `yaml:"tls"`
+	NATS     NATS     `yaml:"nats"`
+	Subjects Subjects `yaml:"subjects"`
+	History  History  `yaml:"history"`
+	Tokens   Tokens   `yaml:"tokens"`
+	Sockets  Sockets  `yaml:"sockets"`
+
+	policy.Policy `yaml:",inline"`
+}
+
+// Sequence says who numbers events.
+type Sequence string
+
+// The ways to number events.
+const (
+	SequenceLocal     Sequence = "local"
+	SequencePublisher Sequence = "publisher"
+)
+
+// Bytes is a size, written as 131072 or 128KiB.
+type Bytes int
+
+// A Secret is text that is never printed.
+type Secret string
+
+// Log is how much is logged, and how.
+type Log struct {
+	Level string `yaml:"level"`
+	// Format is json, console, or auto: console on a terminal.
+	Format string `yaml:"format"`
+}
+
+// KeyPair names the PEM files of a certificate and its key.
+type KeyPair struct {
+	Cert string `yaml:"cert"`
+	Key  string `yaml:"key"`
+}
+
+// NATS is how to reach an external server, or where the embedded one listens if there are no URLs.
+type NATS struct {
+	URLs        []string `yaml:"urls"`
+	Listen      string   `yaml:"listen"`
+	Credentials string   `yaml:"credentials"`
+	NKey        string   `yaml:"nkey"`
+	User        string   `yaml:"user"`
+	Password    Secret   `yaml:"password"`
+	CA          string   `yaml:"ca"`
+	KeyPair     `yaml:",inline"`
+}
+
+// Subjects holds the NATS subject prefixes, and the presence subject.
+type Subjects struct {
+	Market   string `yaml:"market"`
+	Account  string `yaml:"account"`
+	Command  string `yaml:"command"`
+	Presence string `yaml:"presence"`
+}
+
+// History bounds what can be replayed: Events and Age for each stream, Bytes for all together.
+type History struct {
+	Events int           `yaml:"events"`
+	Age    time.Duration `yaml:"age"`
+	Bytes  Bytes         `yaml:"bytes"`
+}
+
+// Tokens governs stream tokens and the signed requests that mint them.
+type Tokens struct {
+	Lifetime        time.Duration `yaml:"lifetime"`
+	SignatureWindow time.Duration `yaml:"signature_window"`
+	JWT             JWT           `yaml:"jwt"`
+}
+
+// JWT holds the keys of the venue's auth service. With none, JWTs are refused.
+type JWT struct {
+	JWKSURL    string   `yaml:"jwks_url"`
+	PEMFiles   []string `yaml:"pem_files"`
+	Secret     Secret   `yaml:"secret"`
+	Algorithms []string `yaml:"algorithms"`
+	// Issuer, if set, must equal the iss claim.
+	Issuer string `yaml:"issuer"`
+}
+
+// Sockets holds the limits that bind on every tier.
+type Sockets struct {
+	// Max caps the process. Zero means just under the descriptor limit.
+	Max   int          `yaml:"max"`
+	PerIP policy.Limit `yaml:"per_ip"`
+	// PerIPOverrides replaces PerIP for the addresses in a range. The narrowest range wins.
+	PerIPOverrides []IPOverride `yaml:"per_ip_overrides"`
+	// UpgradeRate is attempts a second for an IP. Clients with no known IP share UnresolvedUpgradeRate.
+	UpgradeRate           policy.Limit `yaml:"upgrade_rate"`
+	UnresolvedUpgradeRate policy.Limit `yaml:"unresolved_upgrade_rate"`
+	MaxSubscriptions      int          `yaml:"max_subscriptions"`
+
+	MaxMessage     Bytes         `yaml:"max_message"`
+	MessageTimeout time.Duration `yaml:"message_timeout"`
+	// FrameBurst and FloodDrops are multiples of the tier's frame rate.
+	FrameBurst    int           `yaml:"frame_burst"`
+	FloodDrops    int           `yaml:"flood_drops"`
+	FloodWindow   time.Duration `yaml:"flood_window"`
+	RestoreWindow time.Duration `yaml:"restore_window"`
+
+	Backlog      Bytes         `yaml:"backlog"`
+	StallTimeout time.Duration `yaml:"stall_timeout"`
+	PingInterval time.Duration `yaml:"ping_interval"`
+	IdleTimeout  time.Duration `yaml:"idle_timeout"`
+	CloseTimeout time.Duration `yaml:"close_timeout"`
+	// MaxAge of zero lets sockets live for ever.
+	MaxAge      time.Duration `yaml:"max_age"`
+	DrainPeriod time.Duration `yaml:"drain_period"`
+}
+
+// An IPOverride is the socket cap of each IP in a range.
+type IPOverride struct {
+	CIDR    netip.Prefix `yaml:"cidr"`
+	Sockets policy.Limit `yaml:"sockets"`
+}

@@ -1,0 +1,106 @@
+// Package ledger keeps the counts and claims that must be exact: spent tokens,
+// sockets per IP and per account, subscriptions per account, and the directory
+// of API keys, tier overrides and bans. It is the one seam between a single
+// process and a cluster.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+var (
+	// ErrUnavailable means that shared state gave no answer in time. Nothing is left held.
+	ErrUnavailable = errors.New("shared state is unreachable")
+	// ErrSpent means that the ticket has been used before.
+	ErrSpent = errors.New("token already spent")
+)
+
+// A Ledger is safe for concurrent use. No call blocks for more than two seconds.
+// A limit of math.MaxInt is no limit; what it covers is still counted.
+type Ledger interface {
+	// Era returns the current era without blocking, or ErrUnavailable.
+	Era() (Era, error)
+	// Spend succeeds once for a ticket's ID, until the ticket expires.
+	Spend(ctx context.Context, ticket Ticket) error
+	// Refund undoes a Spend whose socket could not be seated for ErrUnavailable.
+	Refund(ticket Ticket)
+	// Seat takes one slot of the IP's and one of the account's, or neither.
+	// A full cap is a *LimitError, and the IP's is reported first.
+	Seat(ctx context.Context, claim Claim) (Seat, error)
+	// Usage reports what an account holds on all replicas.
+	Usage(ctx context.Context, account string) (Usage, error)
+	// Close gives up whatever this process still holds.
+	Close() error
+}
+
+// An Era is the span over which the ledger remembers every spent ticket. Tokens
+// from another era are refused, since nobody knows whether they were spent.
+type Era struct {
+	// Secret signs the broker's own tokens.
+	Secret [32]byte
+	// NotBefore is the earliest issue time of an acceptable venue-signed token.
+	NotBefore time.Time
+}
+
+// A Ticket stands for a token. Its ID is a hash, so it may be stored.
+type Ticket struct {
+	ID      [16]byte
+	Expires time.Time
+	// Durable marks a token that outlives the process's era: one that the venue signed.
+	Durable bool
+}
+
+// A Claim asks for one socket's slots.
+type Claim struct {
+	IP           string
+	IPLimit      int
+	Account      string
+	AccountLimit int
+	// Anonymous accounts are counted, but have no presence.
+	Anonymous bool
+	// Evict is called, at most once and with no lock held, if the slots were
+	// given away while this replica had no lease. It must not block.
+	Evict func()
+}
+
+// A Seat is one socket's slots and its share of the account's subscriptions.
+// Its owner makes one call at a time.
+type Seat interface {
+	// Reserve adds n subscriptions if the account's total stays within limit,
+	// and otherwise adds none and returns a *LimitError.
+	Reserve(ctx context.Context, n, limit int) error
+	// Release gives back n subscriptions. If shared state is unreachable, it
+	// returns and the release completes later. So does Close.
+	Release(n int)
+	// Close gives back the slots and every subscription.
+	Close()
+}
+
+// Usage is what an account holds.
+type Usage struct {
+	Sockets       int
+	Subscriptions int
+}
+
+// Scope names whose limit was reached, in the words that clients see.
+type Scope string
+
+// The scopes of a LimitError.
+const (
+	ScopeIP      Scope = "ip"
+	ScopeAccount Scope = "account"
+)
+
+// A LimitError is a refusal by a cap or a ceiling.
+type LimitError struct {
+	Scope Scope
+	Held  int
+	Limit int
+}
+
+func (e *LimitError) Error() string {
+	return fmt.Sprintf("the %s holds %d of %d", e.Scope, e.Held, e.Limit)
+}

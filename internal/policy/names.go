@@ -1,0 +1,38 @@
+package policy
+
+import "strings"
+
+// The longest names, in bytes.
+const (
+	MaxAccountLength = 128
+	MaxMarketLength  = 64
+)
+
+// NameAlphabet describes, for error messages, what accounts and markets are made of.
+const NameAlphabet = "letters, digits and -_./:@+=|"
+
+// ValidMarket reports whether name can be a market. Such a name needs no escaping in JSON.
+func ValidMarket(name string) bool {
+	return validName(name, MaxMarketLength)
+}
+
+// CanonicalAccount validates an account, and lower-cases one that is a 0x address.
+func CanonicalAccount(name string) (string, bool) {
+	if len(name) == 42 && strings.HasPrefix(name, "0x") && strings.Trim(name[2:], "0123456789abcdefABCDEF") == "" {
+		return strings.ToLower(name), true
+	}
+	return name, validName(name, MaxAccountLength)
+}
+
+func validName(name string, maxLength int) bool {
+	if name == "" || len(name) > maxLength {
+		return false
+	}
+	for _, c := range []byte(name) {
+		alphanumeric := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		if !alphanumeric && strings.IndexByte("-_./:@+=|", c) < 0 {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,88 @@
+// Package policy describes a venue's limits: tiers, channels, budgets and the
+// operations that spend them. A Policy is immutable once loaded.
+package policy
+
+import (
+	"math"
+	"strings"
+)
+
+// A Limit is a positive count, or Unlimited.
+type Limit int
+
+// Unlimited is written "unlimited" in a config file.
+const Unlimited Limit = math.MaxInt
+
+// A Policy is the part of the config that a venue publishes.
+type Policy struct {
+	DefaultTier string             `yaml:"default_tier"`
+	Tiers       map[string]*Tier   `yaml:"tiers"`
+	Channels    map[string]Channel `yaml:"channels"`
+	// Markets, unless empty, lists the only markets that exist.
+	Markets []string `yaml:"markets"`
+}
+
+// A Tier is the ceilings of one class of account.
+type Tier struct {
+	Name                 string `yaml:"-"`
+	Sockets              Limit  `yaml:"sockets"`
+	Subscriptions        Limit  `yaml:"subscriptions"`
+	AccountSubscriptions Limit  `yaml:"account_subscriptions"`
+	FrameRate            Limit  `yaml:"frame_rate"`
+}
+
+// Tier finds a tier by its name in any letter case.
+func (p *Policy) Tier(name string) (*Tier, bool) {
+	for known, tier := range p.Tiers {
+		if strings.EqualFold(known, name) {
+			return tier, true
+		}
+	}
+	return nil, false
+}
+
+// FirstTier returns the first of names that is a tier, or else the default tier.
+func (p *Policy) FirstTier(names ...string) *Tier {
+	for _, name := range names {
+		if tier, ok := p.Tier(name); ok {
+			return tier
+		}
+	}
+	tier, _ := p.Tier(p.DefaultTier)
+	return tier
+}
+
+// HasMarket reports whether a market may be subscribed to.
+func (p *Policy) HasMarket(market string) bool {
+	for _, known := range p.Markets {
+		if known == market {
+			return true
+		}
+	}
+	return len(p.Markets) == 0
+}
+
+// A Channel is a kind of stream that clients subscribe to.
+type Channel struct {
+	Scope ChannelScope `yaml:"scope"`
+	Kind  ChannelKind  `yaml:"kind"`
+}
+
+// ChannelScope says what divides a channel into streams.
+type ChannelScope string
+
+// The scopes of a channel.
+const (
+	PerMarket  ChannelScope = "market"
+	Public     ChannelScope = "public"
+	PerAccount ChannelScope = "account"
+)
+
+// ChannelKind says whether every message matters, or only the newest.
+type ChannelKind string
+
+// The kinds of a channel.
+const (
+	Events ChannelKind = "events"
+	State  ChannelKind = "state"
+)

@@ -46,12 +46,6 @@ const (
 	SequencePublisher Sequence = "publisher"
 )
 
-// Bytes is a size, written as 131072 or 128KiB.
-type Bytes int
-
-// A Secret is text that is never printed.
-type Secret string
-
 // Log is how much is logged, and how.
 type Log struct {
 	Level string `yaml:"level"`

@@ -36,3 +36,21 @@ func validName(name string, maxLength int) bool {
 	}
 	return true
 }
+
+// WordRule describes, for error messages, what ValidWord accepts.
+const WordRule = "want 1 to 64 letters, digits, - and _"
+
+// ValidWord reports whether name is safe as it is in JSON, in a header and as one token of a NATS subject.
+func ValidWord(name string) bool {
+	return validName(name, 64) && !strings.ContainsAny(name, "./:@+=|")
+}
+
+// ValidSubject reports whether name is words joined by dots.
+func ValidSubject(name string) bool {
+	for word := range strings.SplitSeq(name, ".") {
+		if !ValidWord(word) {
+			return false
+		}
+	}
+	return len(name) <= 128
+}

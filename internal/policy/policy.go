@@ -2,16 +2,7 @@
 // operations that spend them. A Policy is immutable once loaded.
 package policy
 
-import (
-	"math"
-	"strings"
-)
-
-// A Limit is a positive count, or Unlimited.
-type Limit int
-
-// Unlimited is written "unlimited" in a config file.
-const Unlimited Limit = math.MaxInt
+import "strings"
 
 // A Policy is the part of the config that a venue publishes.
 type Policy struct {
@@ -20,6 +11,8 @@ type Policy struct {
 	Channels    map[string]Channel `yaml:"channels"`
 	// Markets, unless empty, lists the only markets that exist.
 	Markets []string `yaml:"markets"`
+
+	markets map[string]bool
 }
 
 // A Tier is the ceilings of one class of account.
@@ -54,12 +47,7 @@ func (p *Policy) FirstTier(names ...string) *Tier {
 
 // HasMarket reports whether a market may be subscribed to.
 func (p *Policy) HasMarket(market string) bool {
-	for _, known := range p.Markets {
-		if known == market {
-			return true
-		}
-	}
-	return len(p.Markets) == 0
+	return len(p.Markets) == 0 || p.markets[market]
 }
 
 // A Channel is a kind of stream that clients subscribe to.

@@ -1,0 +1,160 @@
+package config
+
+import (
+	"fmt"
+	"net"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// check finds what no single value's type can, and fills in the defaults that depend on other settings.
+func (c *Config) check() policy.Problems {
+	ps := c.Compile()
+	ps.Require(policy.ValidWord(c.Network), "network", "got %q: %s", c.Network, policy.WordRule)
+	ps.Require(c.DataDir != "", "data_dir", "must not be empty")
+	checkAddress(&ps, "listen", c.Listen)
+	checkAddress(&ps, "admin_listen", c.AdminListen)
+	checkChoice(&ps, "sequence", (*string)(&c.Sequence), string(SequenceLocal), string(SequencePublisher))
+	checkChoice(&ps, "log.level", &c.Log.Level, "trace", "debug", "info", "warn", "error")
+	checkChoice(&ps, "log.format", &c.Log.Format, "auto", "json", "console")
+	ps.Require(!c.Cluster || len(c.NATS.URLs) > 0, "cluster", "needs --nats (nats.urls): replicas share their state through its JetStream")
+	ps.Require(c.ClusterReplicas <= 5, "cluster_replicas", "JetStream keeps at most 5 copies")
+	ps.Require(!c.ProxyProtocol || len(c.TrustedProxies) > 0, "proxy_protocol", "needs trusted_proxies, the peers that may send the header")
+	for i, origin := range c.AllowedOrigins {
+		_, err := path.Match(origin, "")
+		ps.Require(origin != "" && err == nil && !strings.ContainsAny(origin, "/, "), fmt.Sprintf("allowed_origins.%d", i),
+			"got %q: want a host pattern with no scheme, such as app.example.com or *.example.com", origin)
+	}
+	if c.Anonymous != "" {
+		c.Anonymous = c.RequireTier(&ps, "anonymous", c.Anonymous)
+	}
+	c.TLS.check(&ps, "tls")
+	c.NATS.check(&ps)
+	c.Subjects.check(&ps)
+	c.Tokens.JWT.check(&ps)
+	c.checkFigures(&ps)
+	return ps
+}
+
+func checkChoice(ps *policy.Problems, path string, value *string, choices ...string) {
+	*value = strings.ToLower(*value)
+	ps.Require(slices.Contains(choices, *value), path, "got %q: want one of %s", *value, strings.Join(choices, ", "))
+}
+
+func checkAddress(ps *policy.Problems, path string, address string) {
+	_, port, _ := net.SplitHostPort(address)
+	_, err := strconv.ParseUint(port, 10, 16)
+	ps.Require(err == nil, path, "got %q: want HOST:PORT, such as 127.0.0.1:8080, or :PORT for every interface", address)
+}
+
+func (k *KeyPair) check(ps *policy.Problems, path string) {
+	ps.Require(k.Cert == "" || k.Key != "", path+".cert", "needs its key (%s.key)", path)
+	ps.Require(k.Key == "" || k.Cert != "", path+".key", "needs its certificate (%s.cert)", path)
+}
+
+func (n *NATS) check(ps *policy.Problems) {
+	checkAddress(ps, "nats.listen", n.Listen)
+	n.URLs = splitCommas(n.URLs)
+	for i, text := range n.URLs {
+		if !strings.Contains(text, "://") {
+			n.URLs[i] = "nats://" + text
+		}
+		// The URL may hold a password, so it is not quoted.
+		u, err := url.Parse(n.URLs[i])
+		ps.Require(err == nil && u.Hostname() != "" && slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme),
+			"nats.urls", "URL %d is not of the form nats://HOST:PORT (or tls://, ws://, wss://)", i+1)
+	}
+	n.KeyPair.check(ps, "nats")
+	ps.Require(n.Credentials == "" || n.NKey == "", "nats.nkey", "cannot be used with a credentials file, which has its own key")
+	ps.Require(n.Password == "" || n.User != "", "nats.password", "needs a user (--nats-user, nats.user)")
+}
+
+func (s *Subjects) check(ps *policy.Problems) {
+	subjects := []struct{ key, name string }{{"market", s.Market}, {"account", s.Account}, {"command", s.Command}, {"presence", s.Presence}}
+	for i, subject := range subjects {
+		ps.Require(policy.ValidSubject(subject.name), "subjects."+subject.key,
+			"got %q: want words of letters, digits, - and _, joined by dots, with no wildcard", subject.name)
+		// An overlap would carry one account's data on a public channel.
+		for _, other := range subjects[:i] {
+			ps.Require(!strings.HasPrefix(subject.name+".", other.name+".") && !strings.HasPrefix(other.name+".", subject.name+"."),
+				"subjects", "%s (%s) and %s (%s) overlap", other.key, other.name, subject.key, subject.name)
+		}
+	}
+}
+
+var (
+	secretAlgorithms = []string{"HS256", "HS384", "HS512"}
+	publicAlgorithms = []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"}
+)
+
+func (j *JWT) check(ps *policy.Problems) {
+	const path = "tokens.jwt."
+	hasSecret, hasPublic := j.Secret != "", j.JWKSURL != "" || len(j.PEMFiles) > 0
+	ps.Require(!hasSecret || len(j.Secret) >= 32, path+"secret", "is too short to resist guessing: want at least 32 bytes")
+	if j.JWKSURL != "" {
+		u, err := url.Parse(j.JWKSURL)
+		ps.Require(err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http"), path+"jwks_url", "want an https:// or http:// URL")
+	}
+	if len(j.Algorithms) == 0 {
+		if hasSecret {
+			j.Algorithms = append(j.Algorithms, "HS256")
+		}
+		if hasPublic {
+			j.Algorithms = append(j.Algorithms, "RS256", "ES256", "EdDSA")
+		}
+	}
+	var usesSecret, usesPublic bool
+	for i, algorithm := range j.Algorithms {
+		at := path + "algorithms." + strconv.Itoa(i)
+		if slices.Contains(secretAlgorithms, algorithm) {
+			usesSecret = true
+			ps.Require(hasSecret, at, "%s needs a secret (WSBROKER_JWT_SECRET, tokens.jwt.secret)", algorithm)
+		} else if ps.Require(slices.Contains(publicAlgorithms, algorithm), at, "got %q: want one of %s", algorithm, strings.Join(slices.Concat(secretAlgorithms, publicAlgorithms), ", ")) {
+			usesPublic = true
+			ps.Require(hasPublic, at, "%s needs jwks_url or pem_files", algorithm)
+		}
+	}
+	ps.Require(!hasSecret || usesSecret, path+"algorithms", "none of them uses the secret: add HS256, or remove the secret")
+	ps.Require(!hasPublic || usesPublic, path+"algorithms", "none of them uses jwks_url or pem_files")
+}
+
+func (c *Config) checkFigures(ps *policy.Problems) {
+	s := &c.Sockets
+	for _, figure := range []struct {
+		path     string
+		positive bool
+	}{
+		{"history.events", c.History.Events > 0},
+		{"history.age", c.History.Age > 0},
+		{"history.bytes", c.History.Bytes > 0},
+		{"tokens.lifetime", c.Tokens.Lifetime > 0},
+		{"tokens.signature_window", c.Tokens.SignatureWindow > 0},
+		{"sockets.per_ip", s.PerIP > 0},
+		{"sockets.upgrade_rate", s.UpgradeRate > 0},
+		{"sockets.unresolved_upgrade_rate", s.UnresolvedUpgradeRate > 0},
+		{"sockets.max_subscriptions", s.MaxSubscriptions > 0},
+		{"sockets.max_message", s.MaxMessage > 0},
+		{"sockets.message_timeout", s.MessageTimeout > 0},
+		{"sockets.frame_burst", s.FrameBurst > 0},
+		{"sockets.flood_drops", s.FloodDrops > 0},
+		{"sockets.flood_window", s.FloodWindow > 0},
+		{"sockets.backlog", s.Backlog > 0},
+		{"sockets.stall_timeout", s.StallTimeout > 0},
+		{"sockets.ping_interval", s.PingInterval > 0},
+		{"sockets.close_timeout", s.CloseTimeout > 0},
+	} {
+		ps.Require(figure.positive, figure.path, "must be more than zero")
+	}
+	ps.Require(c.Tokens.Lifetime <= 24*time.Hour, "tokens.lifetime", "must be at most 24h: every spent token is remembered for that long")
+	ps.Require(s.IdleTimeout > s.PingInterval, "sockets.idle_timeout",
+		"%s must be longer than ping_interval (%s), or a quiet client is closed before it is pinged", s.IdleTimeout, s.PingInterval)
+	for i, override := range s.PerIPOverrides {
+		ps.Require(override.CIDR.IsValid() && override.Sockets > 0, fmt.Sprintf("sockets.per_ip_overrides.%d", i), "needs both cidr and sockets")
+	}
+}

@@ -1,0 +1,121 @@
+package config
+
+import (
+	"errors"
+	"flag"
+	"math"
+	"net/netip"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// A Secret is text that is never printed.
+type Secret string
+
+func (Secret) String() string { return "(hidden)" }
+
+// GoString hides the secret from %#v.
+func (s Secret) GoString() string { return s.String() }
+
+// Bytes is a size, written as 131072 or 128KiB.
+type Bytes int
+
+// The units of a size.
+const (
+	KiB Bytes = 1 << 10
+	MiB Bytes = 1 << 20
+	GiB Bytes = 1 << 30
+)
+
+var sizeUnits = map[string]Bytes{
+	"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9,
+	"kib": KiB, "mib": MiB, "gib": GiB, "ki": KiB, "mi": MiB, "gi": GiB,
+}
+
+// Set reads a size as a config file writes it.
+func (b *Bytes) Set(text string) error {
+	suffix := strings.TrimLeft(text, "0123456789_")
+	n, err := strconv.Atoi(strings.ReplaceAll(strings.TrimSuffix(text, suffix), "_", ""))
+	unit, known := sizeUnits[strings.ToLower(strings.TrimSpace(suffix))]
+	if err != nil || !known || Bytes(n) > math.MaxInt/2/unit {
+		return errors.New("want a whole size such as 4096, 128KiB or 1MiB")
+	}
+	*b = Bytes(n) * unit
+	return nil
+}
+
+func (b Bytes) String() string {
+	for _, name := range []string{"GiB", "MiB", "KiB"} {
+		if unit := sizeUnits[strings.ToLower(name)]; b != 0 && b%unit == 0 {
+			return strconv.Itoa(int(b/unit)) + name
+		}
+	}
+	return strconv.Itoa(int(b))
+}
+
+// parsePrefix reads a range, or an address as the range that holds it alone.
+// IPv4-mapped forms become IPv4, as client addresses do.
+func parsePrefix(text string) (netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(text)
+	if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
+		prefix, err = addr.Prefix(addr.BitLen())
+	}
+	if err != nil {
+		return prefix, errors.New("want an address or a range, such as 10.0.0.7 or 10.0.0.0/8")
+	}
+	if prefix.Addr().Is4In6() && prefix.Bits() >= 96 {
+		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
+	}
+	return prefix.Masked(), nil
+}
+
+// isScalar reports whether a setting of type t is written as one piece of text.
+func isScalar(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Map, reflect.Slice, reflect.Pointer:
+		return false
+	case reflect.Struct:
+		return t == reflect.TypeFor[netip.Prefix]() || reflect.PointerTo(t).Implements(reflect.TypeFor[flag.Value]())
+	}
+	return true
+}
+
+// setScalar reads text by the type of the setting, not by YAML's guess, so
+// that a market named 007 or an account in hex stays as it was written.
+func setScalar(v reflect.Value, text string) error {
+	if v.Kind() == reflect.String {
+		v.SetString(text)
+		return nil
+	}
+	text = strings.TrimSpace(text)
+	var err error
+	switch target := v.Addr().Interface().(type) {
+	case flag.Value:
+		return target.Set(text)
+	case *netip.Prefix:
+		*target, err = parsePrefix(text)
+		return err
+	case *time.Duration:
+		if *target, err = time.ParseDuration(text); err != nil || *target < 0 || *target > 365*24*time.Hour {
+			return errors.New("want a duration with its unit, such as 500ms, 10s or 2m, of at most a year")
+		}
+	case *int:
+		if *target, err = strconv.Atoi(strings.ReplaceAll(text, "_", "")); err != nil || *target < 0 || *target > policy.MaxFigure {
+			return errors.New("want a whole number, not negative and at most 1000000000")
+		}
+	case *bool:
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			*target = true
+		case "false", "no", "off":
+			*target = false
+		default:
+			return errors.New("want true or false")
+		}
+	}
+	return nil
+}

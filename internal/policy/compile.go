@@ -1,0 +1,89 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// A Problem is a setting that cannot be used. Path is its keys, joined by dots.
+type Problem struct {
+	Path  string
+	Cause string
+}
+
+// Problems collects what is wrong with a config.
+type Problems []Problem
+
+// Require adds a problem unless ok, and returns ok.
+func (ps *Problems) Require(ok bool, path, format string, args ...any) bool {
+	if !ok {
+		*ps = append(*ps, Problem{path, fmt.Sprintf(format, args...)})
+	}
+	return ok
+}
+
+// Compile checks a policy that has just been read, and builds its indexes.
+// The policy may be used only if there are no problems.
+func (p *Policy) Compile() Problems {
+	var ps Problems
+	p.compileTiers(&ps)
+	p.compileChannels(&ps)
+	return ps
+}
+
+// RequireTier returns the tier's name as the policy spells it, or adds a problem.
+func (p *Policy) RequireTier(ps *Problems, path, name string) string {
+	tier, ok := p.Tier(name)
+	if !ps.Require(ok, path, "%q is not a tier; the tiers are %s", name, listed(p.Tiers)) {
+		return name
+	}
+	return tier.Name
+}
+
+func (p *Policy) compileTiers(ps *Problems) {
+	for _, name := range sorted(p.Tiers) {
+		tier, path := p.Tiers[name], "tiers."+name
+		tier.Name = name
+		ps.Require(ValidWord(name), path, "bad name: %s", WordRule)
+		ps.Require(min(tier.Sockets, tier.Subscriptions, tier.AccountSubscriptions, tier.FrameRate) > 0, path,
+			"a tier needs all of sockets, subscriptions, account_subscriptions and frame_rate (the tiers are %s)", listed(p.Tiers))
+	}
+	p.DefaultTier = p.RequireTier(ps, "default_tier", p.DefaultTier)
+}
+
+func (p *Policy) compileChannels(ps *Problems) {
+	for _, name := range sorted(p.Channels) {
+		channel, path := p.Channels[name], "channels."+name
+		if channel.Kind == "" {
+			channel.Kind = Events
+			p.Channels[name] = channel
+		}
+		ps.Require(ValidWord(name), path, "bad name: %s", WordRule)
+		ps.Require(slices.Contains([]ChannelScope{PerMarket, Public, PerAccount}, channel.Scope), path+".scope", "want market, public or account")
+		ps.Require(channel.Kind == Events || channel.Kind == State, path+".kind", "want events or state")
+	}
+	p.markets = make(map[string]bool, len(p.Markets))
+	for i, market := range p.Markets {
+		ps.Require(ValidMarket(market), fmt.Sprintf("markets.%d", i), "%q is not a market: want 1 to %d %s", market, MaxMarketLength, NameAlphabet)
+		p.markets[market] = true
+	}
+}
+
+func sorted[V any](m map[string]V) []string {
+	return slices.Sorted(maps.Keys(m))
+}
+
+// listed names a map's keys for a message.
+func listed[V any](m map[string]V) string {
+	const most = 12
+	names := sorted(m)
+	switch {
+	case len(names) == 0:
+		return "none"
+	case len(names) > most:
+		names = append(names[:most], "…")
+	}
+	return strings.Join(names, ", ")
+}

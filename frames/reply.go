@@ -1,0 +1,81 @@
+package frames
+
+import "encoding/json"
+
+// A Topic is a subscription as the client names it. Market is empty on channels that have none.
+type Topic struct {
+	Channel string
+	Market  string
+}
+
+type topicFields struct {
+	Channel string  `json:"channel"`
+	Market  *string `json:"market"`
+}
+
+func (t Topic) fields() topicFields {
+	if t.Market == "" {
+		return topicFields{Channel: t.Channel}
+	}
+	return topicFields{t.Channel, &t.Market}
+}
+
+// An Answer is what every reply to one request carries. Its methods return whole WebSocket frames.
+type Answer struct {
+	ID json.RawMessage `json:"id,omitempty"`
+}
+
+// Subscribed acknowledges a subscription whose live events start after seq.
+func (a Answer) Subscribed(topic Topic, seq uint64) []byte {
+	return text(struct {
+		Op string `json:"op"`
+		topicFields
+		SeqAtJoin uint64 `json:"seq_at_join"`
+		Answer
+	}{"subscribed", topic.fields(), seq, a})
+}
+
+// Unsubscribed acknowledges that no event of the topic follows.
+func (a Answer) Unsubscribed(topic Topic) []byte {
+	return text(struct {
+		Op string `json:"op"`
+		topicFields
+		Answer
+	}{"unsubscribed", topic.fields(), a})
+}
+
+// Pong answers the ping operation.
+func (a Answer) Pong() []byte {
+	return text(struct {
+		Op string `json:"op"`
+		Answer
+	}{"pong", a})
+}
+
+// Error refuses the request.
+func (a Answer) Error(refusal *Error) []byte {
+	return text(struct {
+		Op string `json:"op"`
+		*Error
+		Answer
+	}{"error", refusal, a})
+}
+
+// OutOfSync marks the place of a loss. oldest is the first event still held, or 0 for none.
+func OutOfSync(topic Topic, oldest uint64) []byte {
+	frame := struct {
+		Op string `json:"op"`
+		topicFields
+		OldestSeq *uint64 `json:"oldest_seq"`
+	}{Op: "out_of_sync", topicFields: topic.fields()}
+	if oldest != 0 {
+		frame.OldestSeq = &oldest
+	}
+	return text(frame)
+}
+
+// text cannot fail: replies hold strings, integers and JSON that was already parsed.
+func text[Reply any](reply Reply) []byte {
+	payload, _ := json.Marshal(reply)
+	return encode(opText, payload)
+}

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,7 +31,9 @@ type Ban struct {
 // wait on storage. When a write returns it is durable, and visible to this process's reads.
 type Directory struct {
 	// save stores an entry, and returns it with the stamp that it got.
-	save     func(context.Context, entry) (entry, error)
+	save func(context.Context, entry) (entry, error)
+	// refresh, if set, fetches an entry that another replica may have written a moment ago.
+	refresh  func(context.Context, entryID) error
 	onChange atomic.Pointer[func(account string)]
 	// writing is taken before mu, and makes memory follow the order of storage.
 	writing sync.Mutex
@@ -154,6 +157,13 @@ func (d *Directory) list(kind entryKind) []entry {
 }
 
 func (d *Directory) delete(ctx context.Context, id entryID) (found bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if d.refresh != nil {
+		if err := d.refresh(ctx, id); err != nil {
+			return false, err
+		}
+	}
 	e, found := d.get(id)
 	if !found {
 		return false, nil
@@ -167,7 +177,7 @@ func (d *Directory) put(ctx context.Context, e entry) error {
 	defer cancel()
 	d.writing.Lock()
 	d.mu.RLock()
-	e.Version, e.Stamp = formatVersion, max(time.Now().UnixMicro(), d.entries[e.entryID].Stamp+1)
+	e.format, e.Stamp = currentFormat, max(time.Now().UnixMicro(), d.entries[e.entryID].Stamp+1)
 	d.mu.RUnlock()
 	e, err := d.save(ctx, e)
 	changed := err == nil && d.apply(e)
@@ -187,6 +197,13 @@ func (d *Directory) apply(e entry) bool {
 	}
 	d.entries[e.entryID] = e
 	return true
+}
+
+// all returns every entry, the deleted ones too.
+func (d *Directory) all() []entry {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.Collect(maps.Values(d.entries))
 }
 
 func (d *Directory) notify(account string) {

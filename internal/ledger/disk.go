@@ -82,7 +82,7 @@ func (d *disk) load(now time.Time) (entries []entry, tickets []Ticket, err error
 			return err
 		}
 		return tx.Bucket(entriesBucket).ForEach(func(_, value []byte) error {
-			e, err := decodeEntry(value)
+			e, err := decode[entry](value)
 			entries = append(entries, e)
 			return err
 		})

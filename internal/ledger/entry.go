@@ -1,14 +1,10 @@
 package ledger
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
-	"encoding/json"
-	"fmt"
 	"time"
 )
-
-// formatVersion is in every stored record. A record of another version is never overwritten.
-const formatVersion = 1
 
 type entryKind string
 
@@ -24,14 +20,17 @@ type entryID struct {
 	Name string `json:"name"`
 }
 
-// storageKey encodes the name, which may hold anything.
-func (id entryID) storageKey() string {
-	return string(id.Kind) + "." + base64.RawURLEncoding.EncodeToString([]byte(id.Name)) + "="
+func (id entryID) storageKey() string { return hashedKey(string(id.Kind), id.Name) }
+
+// hashedKey makes a key of fixed length and safe letters from a name that may hold anything.
+func hashedKey(kind, name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return kind + "." + base64.RawURLEncoding.EncodeToString(sum[:18])
 }
 
 // An entry is the stored form of a key, a tier override or a ban.
 type entry struct {
-	Version int `json:"v"`
+	format
 	entryID
 	Account string `json:"account"`
 	// Stamp rises with each change of the entry. Of two copies, the higher stamp wins.
@@ -44,21 +43,6 @@ type entry struct {
 	Created     time.Time `json:"created,omitzero"`
 	Tier        string    `json:"tier,omitempty"`
 	Until       time.Time `json:"until,omitzero"`
-}
-
-func decodeEntry(value []byte) (entry, error) {
-	var e entry
-	if err := json.Unmarshal(value, &e); err != nil {
-		return e, err
-	}
-	return e, checkVersion(e.Version)
-}
-
-func checkVersion(version int) error {
-	if version != formatVersion {
-		return fmt.Errorf("a record has format %d, and this wsbroker reads format %d", version, formatVersion)
-	}
-	return nil
 }
 
 func (e entry) key() Key {

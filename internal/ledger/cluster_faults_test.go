@@ -1,0 +1,182 @@
+package ledger
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+func TestALostLeaseFreesSlotsAndEvictsOnlyWhatWasGivenAway(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, 2)
+	cutOff, other := c.ledger(0), c.ledger(1)
+	var evicted [5]atomic.Int32
+	var seats []Seat
+	for i, account := range []string{"full", "full", "full", "untouched", "shared"} {
+		claim := claimFor(account, 3)
+		claim.Evict = func() { evicted[i].Add(1) }
+		seats = append(seats, mustSeat(t, cutOff, claim))
+		must(t, seats[i].Reserve(t.Context(), 10, 50))
+	}
+	seats = append(seats, mustSeat(t, other, claimFor("shared", 3)))
+
+	c.links[0].Cut()
+	_, err := other.Seat(t.Context(), claimFor("full", 3))
+	wantLimit(t, err, LimitError{ScopeAccount, 3, 3})
+	c.heard.await(t, "untouched", true, false)
+	c.heard.await(t, "full", true, false)
+	seats = append(seats, mustSeat(t, other, claimFor("full", 3)))
+
+	c.links[0].Mend()
+	c.awaitReady(t)
+	awaitUsage(t, other, "full", Usage{3, 20})
+	awaitUsage(t, other, "untouched", Usage{1, 10})
+	awaitUsage(t, other, "shared", Usage{2, 10})
+	c.heard.await(t, "untouched", true, false, true)
+	c.heard.await(t, "shared", true)
+	for i, want := range []int32{0, 0, 1, 0, 0} {
+		if got := evicted[i].Load(); got != want {
+			t.Errorf("seat %d was evicted %d times, want %d", i, got, want)
+		}
+	}
+	for _, seat := range seats {
+		seat.Close()
+	}
+	c.awaitNothingHeld(t, 0, 1)
+}
+
+func TestAnOutageLongerThanALeaseCostsNobodyTheirs(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, 2)
+	kept, closed := mustSeat(t, c.ledger(0), claimFor("kept", 1)), mustSeat(t, c.ledger(0), claimFor("closed", 1))
+	must(t, kept.Reserve(t.Context(), 5, 50))
+	lease := c.replica(0).membership.current().lease
+
+	c.links[0].Cut()
+	c.links[1].Cut()
+	_, seatErr := c.ledger(0).Seat(t.Context(), claimFor("new", 1))
+	for _, err := range []error{seatErr, kept.Reserve(t.Context(), 1, 50), c.ledger(0).Spend(t.Context(), newTicket(false))} {
+		if !errors.Is(err, ErrUnavailable) {
+			t.Errorf("got %v during the outage", err)
+		}
+	}
+	kept.Release(2)
+	closed.Close()
+	time.Sleep(leaseTerm + beat) // The length of the outage is the point.
+	c.links[1].Mend()
+	awaitEra(t, c.ledger(1))
+	c.links[0].Mend()
+
+	awaitUsage(t, c.ledger(1), "kept", Usage{1, 3})
+	c.heard.await(t, "closed", true, false)
+	c.heard.await(t, "kept", true)
+	c.awaitReady(t)
+	if c.replica(0).membership.current().lease != lease {
+		t.Error("the lease was revoked")
+	}
+}
+
+func TestWritesThatWereNeverAnsweredAreUndone(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, 2)
+	ticket := newTicket(false)
+	c.links[0].Deafen()
+	seated := make(chan error)
+	go func() {
+		_, err := c.ledger(0).Seat(t.Context(), claimFor("a", 1))
+		seated <- err
+	}()
+	for _, err := range []error{c.ledger(0).Spend(t.Context(), ticket), <-seated} {
+		if !errors.Is(err, ErrUnavailable) {
+			t.Fatalf("got %v with no answer", err)
+		}
+	}
+	if stored, _, err := read[ticketRecord](t.Context(), c.replica(1).membership.state, sharedTicketKey(ticket)); stored.Spender == "" {
+		t.Fatalf("the unanswered write did not take effect: %v", err)
+	}
+	if err := c.ledger(1).Spend(t.Context(), ticket); !errors.Is(err, ErrUnavailable) {
+		t.Fatalf("got %v for a ticket in doubt", err)
+	}
+	c.links[0].Mend()
+	awaitEra(t, c.ledger(0))
+	must(t, c.ledger(1).Spend(t.Context(), ticket))
+	c.awaitNothingHeld(t, 0, 1)
+}
+
+func TestLostData(t *testing.T) {
+	t.Parallel()
+	restartAll := func(wipe bool) func(*testing.T, *testCluster) {
+		return func(_ *testing.T, c *testCluster) {
+			for i := range c.nats.URLs() {
+				if c.nats.Kill(i); wipe {
+					c.nats.Wipe(i)
+				}
+			}
+			for i := range c.nats.URLs() {
+				c.nats.Restart(i)
+			}
+		}
+	}
+	for _, test := range []struct {
+		name  string
+		nodes int
+		lose  func(*testing.T, *testCluster)
+	}{
+		{"one node without its store", 1, restartAll(true)},
+		{"three nodes with their stores", 3, restartAll(false)},
+		{"the buckets are deleted", 1, func(t *testing.T, c *testCluster) {
+			js, err := jetstream.New(dial(t, c.nats.URLs()))
+			must(t, err)
+			must(t, errors.Join(js.DeleteStream(t.Context(), stateStream), js.DeleteStream(t.Context(), directoryStream)))
+		}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			c := startCluster(t, test.nodes, 2)
+			ctx, before, ticket := t.Context(), awaitEra(t, c.ledger(0)), newTicket(true)
+			must(t, c.ledger(0).Spend(ctx, ticket))
+			for i := range 3 {
+				claim := claimFor("full", 3)
+				claim.Evict = func() { t.Error("a socket was evicted") }
+				must(t, mustSeat(t, c.ledger(i), claim).Reserve(ctx, 10, 50))
+			}
+			must(t, c.directory(0).PutKey(ctx, Key{ID: "kept", Account: "a"}))
+			must(t, c.directory(0).PutKey(ctx, Key{ID: "revoked", Account: "a"}))
+			eventually(t, "the keys spread", func() bool { return len(c.directory(1).Keys()) == 2 })
+			// The second replica misses the revocation, and must not undo it.
+			c.links[1].Cut()
+			_, err := c.directory(0).DeleteKey(ctx, "revoked")
+			must(t, err)
+
+			lost := time.Now()
+			test.lose(t, c)
+			c.links[1].Mend()
+			eventually(t, "a new era begins", func() bool {
+				era, err := c.ledger(0).Era()
+				if err == nil && era.Secret == before.Secret && c.ledger(0).Spend(ctx, ticket) == nil {
+					t.Fatal("a spent ticket was accepted in its own era")
+				}
+				return err == nil && era.Secret != before.Secret
+			})
+			_, err = c.ledger(0).Seat(ctx, claimFor("full", 3))
+			wantLimit(t, err, LimitError{ScopeAccount, 3, 3})
+			c.awaitReady(t)
+			if era := awaitEra(t, c.ledger(1)); era.NotBefore.Before(lost) {
+				t.Errorf("the era starts at %v, before the loss", era.NotBefore)
+			}
+			awaitUsage(t, c.ledger(1), "full", Usage{3, 30})
+			if slices.Contains(c.heard.of("full"), false) {
+				t.Error("the account was announced offline")
+			}
+
+			_, fresh := openReplica(t, ClusterOptions{URLs: c.nats.URLs(), Replicas: test.nodes})
+			for _, d := range []*Directory{fresh, c.directory(0), c.directory(1)} {
+				eventually(t, "the directory is whole", func() bool { return slices.Equal(d.Keys(), []Key{{ID: "kept", Account: "a"}}) })
+			}
+		})
+	}
+}

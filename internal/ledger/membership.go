@@ -1,0 +1,308 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	mathrand "math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// A replica renews its lease on every beat, and acts on it for leaseTrust after a renewal. A peer
+// revokes it after leaseTerm without one. Each measures on its own clock, so no two need agree.
+const (
+	beat       = 500 * time.Millisecond
+	leaseTrust = 4 * time.Second
+	leaseTerm  = 6 * time.Second
+	// blindSpell is the gap between a replica's own renewals after which it cannot judge its peers:
+	// what kept it from JetStream may have kept them too.
+	blindSpell = 2500 * time.Millisecond
+	// watchedPeers is how many leases each replica watches, so that the reads grow as the replicas do.
+	watchedPeers = 3
+	// fenceTTL keeps a record for longer than a delayed write could take to arrive.
+	fenceTTL = time.Minute
+)
+
+var errLeaseLost = errors.New("the lease has ended")
+
+// A view is what a replica knew at its latest renewal. It never changes.
+type view struct {
+	roster
+	lease uint64
+	// revision is the renewal's. A later write that gets a lower one went to a new, empty bucket.
+	revision uint64
+	renewed  time.Time
+}
+
+// A recounter registers a replica's sockets under a new lease.
+type recounter interface {
+	// leaseRenewed reports whether every socket is registered under the lease.
+	leaseRenewed(lease uint64, recounting bool) (done bool)
+}
+
+// membership keeps this replica's lease, and revokes those of replicas that have gone quiet.
+type membership struct {
+	name    string
+	state   *bucket
+	log     zerolog.Logger
+	trouble trouble
+	wake    chan struct{}
+	view    atomic.Pointer[view]
+
+	// Owned by keep. last.lease is zero while there is no lease.
+	last     view
+	rewound  bool
+	sighting map[uint64]sighting
+}
+
+// A sighting is when a peer's lease was first seen at a revision.
+type sighting struct {
+	revision uint64
+	at       time.Time
+}
+
+func newMembership(name string, log zerolog.Logger) *membership {
+	return &membership{name: name, log: log, trouble: trouble{log: log, what: "shared state"}, wake: make(chan struct{}, 1)}
+}
+
+// current returns nil unless this replica can be sure that it holds a lease.
+func (m *membership) current() *view {
+	if v := m.view.Load(); v != nil && time.Since(v.renewed) < leaseTrust {
+		return v
+	}
+	return nil
+}
+
+// admitting is current, but nil too until the era has begun and its counts are whole.
+func (m *membership) admitting() *view {
+	if v := m.current(); v != nil && !v.anyone(rebuilding) && !time.Now().Before(v.NotBefore) {
+		return v
+	}
+	return nil
+}
+
+// suspend distrusts the lease until its next renewal.
+func (m *membership) suspend() {
+	m.view.Store(nil)
+	signal(m.wake)
+}
+
+// write is a conditional write that counts only if the lease and the bucket outlasted it.
+func (m *membership) write(ctx context.Context, v *view, key string, r record, revision uint64, ttl time.Duration) (uint64, error) {
+	revision, err := m.state.write(ctx, key, r, revision, ttl)
+	if err != nil {
+		return 0, err
+	}
+	if revision <= v.revision {
+		m.suspend()
+	}
+	if now := m.current(); now == nil || now.lease != v.lease {
+		return 0, errLeaseLost
+	}
+	return revision, nil
+}
+
+func (m *membership) keep(ctx context.Context, sockets recounter) {
+	for {
+		err := m.beat(ctx, sockets)
+		next := beat
+		if err != nil {
+			next = 2 * retryPause
+		}
+		if !errors.Is(err, errLeaseLost) && !errors.Is(err, errConflict) {
+			if err != nil {
+				// The bucket may be gone, and opening it gives the better explanation.
+				if _, cause := m.state.open(ctx); cause != nil {
+					err = cause
+				}
+			}
+			m.trouble.report(err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.wake:
+		case <-time.After(next):
+		}
+	}
+}
+
+func (m *membership) beat(ctx context.Context, sockets recounter) error {
+	if m.last.lease == 0 {
+		if err := m.join(ctx); err != nil {
+			return err
+		}
+	}
+	started, blind := time.Now(), time.Since(m.last.renewed) > blindSpell
+	err := m.renew(ctx, started)
+	if errors.Is(err, errLeaseLost) {
+		m.view.Store(nil)
+		m.last.lease = 0
+	}
+	if err != nil {
+		return err
+	}
+	v := m.last
+	m.view.Store(&v)
+
+	recounting := v.Members[v.index(v.lease)].Phase != counted
+	if sockets.leaseRenewed(v.lease, recounting) && recounting {
+		err := m.amend(ctx, &v, func(r *roster) {
+			if i := r.index(v.lease); i >= 0 {
+				r.Members[i].Phase = counted
+			}
+		})
+		if err != nil {
+			return err
+		}
+		m.log.Info().Msg("every socket is counted again")
+		signal(m.wake)
+	}
+	if blind {
+		m.sighting = nil
+	}
+	return m.watchPeers(ctx, &v)
+}
+
+// join takes a new lease, and starts an era if the bucket has lost the last one.
+func (m *membership) join(ctx context.Context) error {
+	r, revision, err := read[roster](ctx, m.state, rosterKey)
+	if err != nil {
+		return err
+	}
+	if revision == 0 || m.rewound && r.sameEra(&m.last.roster) {
+		r = newRoster(time.Now(), m.last.Members)
+	}
+	p := counted
+	if m.last.Secret != nil {
+		p = returning
+	}
+	if old, listed := r.named(m.name); listed {
+		r.remove(old.Lease, old.Phase != rebuilding)
+		if old.Phase == rebuilding {
+			p = rebuilding
+		}
+	}
+	lease := r.add(m.name, p)
+	if _, err := m.state.write(ctx, rosterKey, r, revision, 0); err != nil {
+		return err
+	}
+	switch {
+	case m.last.Secret == nil:
+		m.log.Info().Int("replicas", len(r.Members)).Msg("joined the cluster")
+	case r.sameEra(&m.last.roster):
+		m.log.Warn().Msg("this replica lost its lease, and is counting its sockets again")
+	default:
+		m.log.Warn().Msg("JetStream lost its data: earlier tokens are void, and sockets are being counted again")
+	}
+	m.last, m.rewound = view{roster: r, lease: lease}, false
+	return nil
+}
+
+// renew rewrites the lease, then reads the roster.
+func (m *membership) renew(ctx context.Context, started time.Time) error {
+	key, alive := leaseKey(m.last.lease), leaseRecord{format: currentFormat}
+	revision, err := m.state.write(ctx, key, alive, m.last.revision, 0)
+	if errors.Is(err, errConflict) {
+		// Either it was revoked, or a renewal that timed out took effect after all.
+		stored, at, readErr := read[leaseRecord](ctx, m.state, key)
+		if readErr != nil {
+			return readErr
+		}
+		if stored.Revoked || at == 0 && m.last.revision > 0 {
+			return errLeaseLost
+		}
+		if revision, err = m.state.write(ctx, key, alive, at, 0); err == nil && at < m.last.revision {
+			// The bucket went back in time, so it may have forgotten a spent ticket.
+			m.rewound = true
+			return errLeaseLost
+		}
+	}
+	if err != nil {
+		return err
+	}
+	m.last.revision = revision
+	r, _, err := read[roster](ctx, m.state, rosterKey)
+	if err != nil {
+		return err
+	}
+	if !r.sameEra(&m.last.roster) || r.index(m.last.lease) < 0 {
+		return errLeaseLost
+	}
+	m.last.roster, m.last.renewed = r, started
+	return nil
+}
+
+// watchPeers revokes the leases, among the next few in the roster, that have not moved for a term.
+func (m *membership) watchPeers(ctx context.Context, v *view) error {
+	sightings := map[uint64]sighting{}
+	self := v.index(v.lease)
+	for i := range min(watchedPeers, len(v.Members)-1) {
+		peer := v.Members[(self+1+i)%len(v.Members)].Lease
+		stored, revision, err := read[leaseRecord](ctx, m.state, leaseKey(peer))
+		if err != nil {
+			return err
+		}
+		seen, known := m.sighting[peer]
+		if !known || seen.revision != revision {
+			seen = sighting{revision, time.Now()}
+		}
+		sightings[peer] = seen
+		if stored.Revoked || time.Since(seen.at) >= leaseTerm {
+			if err := m.end(ctx, v, peer, revision, true); err != nil {
+				return err
+			}
+			m.log.Warn().Msg("a replica stopped renewing its lease, and its slots are free")
+			signal(m.wake)
+		}
+	}
+	m.sighting = sightings
+	return nil
+}
+
+// end revokes a lease that is still at that revision. A renewal and a revocation cannot both succeed.
+func (m *membership) end(ctx context.Context, v *view, lease, revision uint64, heldSlots bool) error {
+	if _, err := m.state.write(ctx, leaseKey(lease), leaseRecord{currentFormat, true}, revision, fenceTTL); err != nil {
+		return err
+	}
+	return m.amend(ctx, v, func(r *roster) { r.remove(lease, heldSlots) })
+}
+
+// amend changes the roster of the view's era.
+func (m *membership) amend(ctx context.Context, v *view, change func(*roster)) error {
+	for {
+		r, revision, err := read[roster](ctx, m.state, rosterKey)
+		if err != nil {
+			return err
+		}
+		if !r.sameEra(&v.roster) {
+			return errLeaseLost
+		}
+		change(&r)
+		if _, err := m.state.write(ctx, rosterKey, r, revision, 0); !errors.Is(err, errConflict) {
+			return err
+		}
+		pause(ctx, mathrand.N(retryPause))
+	}
+}
+
+// leave gives up the lease, once keep has returned. If that fails, the lease runs out by itself.
+func (m *membership) leave(ctx context.Context, clean bool) {
+	m.view.Store(nil)
+	if m.last.lease == 0 {
+		return
+	}
+	// The last renewal may still be on its way.
+	err := errConflict
+	for errors.Is(err, errConflict) {
+		var revision uint64
+		if _, revision, err = read[leaseRecord](ctx, m.state, leaseKey(m.last.lease)); err == nil {
+			err = m.end(ctx, &m.last, m.last.lease, revision, !clean)
+		}
+	}
+	if err != nil {
+		m.log.Warn().Err(explain(err)).Msg("could not give up the lease, which will run out")
+	}
+}

@@ -1,0 +1,193 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// tailLimit is how far behind a replica may be and still catch up with one read for each entry.
+const tailLimit = 64
+
+// sharedDirectory keeps a Directory and a bucket alike. It polls, and a writer prompts the others
+// to poll at once: a watch would stay deaf for many seconds after its NATS node died.
+type sharedDirectory struct {
+	*Directory
+	bucket  *bucket
+	conn    *nats.Conn
+	options ClusterOptions
+	trouble trouble
+	wake    chan struct{}
+	loaded  atomic.Bool
+
+	// Owned by follow.
+	created time.Time
+	seen    uint64
+	// inherited is the directory of the single process that last used the data directory.
+	inherited     []entry
+	inheritedFile string
+}
+
+func newSharedDirectory(b *bucket, conn *nats.Conn, options ClusterOptions) (*sharedDirectory, error) {
+	d := &sharedDirectory{
+		bucket: b, conn: conn, options: options,
+		trouble: trouble{log: options.Log, what: "the shared directory"},
+		wake:    make(chan struct{}, 1),
+	}
+	d.Directory = newDirectory(d.saveShared)
+	d.refresh = d.fetch
+	if err := d.readInheritance(); err != nil {
+		return nil, err
+	}
+	_, err := conn.Subscribe(options.subject("directory"), func(*nats.Msg) { signal(d.wake) })
+	return d, err
+}
+
+func (d *sharedDirectory) follow(ctx context.Context) {
+	for {
+		d.trouble.report(d.poll(ctx))
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.wake:
+		case <-time.After(beat):
+		}
+	}
+}
+
+func (d *sharedDirectory) poll(ctx context.Context) error {
+	info, err := d.bucket.open(ctx)
+	if err != nil {
+		return err
+	}
+	last := info.State.LastSeq
+	if !info.Created.Equal(d.created) || last < d.seen || last > d.seen+tailLimit {
+		if err := d.reconcile(ctx); err != nil {
+			return err
+		}
+		d.created = info.Created
+	}
+	for d.seen < last {
+		e, revision, err := readNext[entry](ctx, d.bucket, ">", d.seen+1)
+		switch {
+		case revision == 0 && err != nil:
+			return err
+		case revision == 0:
+			d.seen = last
+		case err != nil:
+			d.seen = revision
+			d.options.Log.Warn().Err(err).Msg("skipped an entry of the shared directory")
+		default:
+			d.seen = revision
+			d.learn(e)
+		}
+	}
+	d.loaded.Store(true)
+	return nil
+}
+
+// reconcile reads the whole bucket, then writes back whatever it has lost.
+func (d *sharedDirectory) reconcile(ctx context.Context) error {
+	var seen uint64
+	stamps := map[entryID]int64{}
+	err := scan(ctx, d.bucket, ">", func(_ string, e entry, revision uint64) {
+		seen, stamps[e.entryID] = revision, e.Stamp
+		d.learn(e)
+	})
+	if err != nil {
+		return err
+	}
+	for _, e := range d.inherited {
+		// The lowest stamp yields to anything that the cluster knows, a deletion too.
+		e.Stamp = 1
+		d.learn(e)
+	}
+	for _, e := range d.all() {
+		if e.Stamp > stamps[e.entryID] {
+			if _, err := d.store(ctx, e, false); err != nil {
+				return err
+			}
+		}
+	}
+	d.seen = seen
+	return d.retireInheritance()
+}
+
+func (d *sharedDirectory) learn(e entry) {
+	if d.apply(e) {
+		d.notify(e.Account)
+	}
+}
+
+func (d *sharedDirectory) fetch(ctx context.Context, id entryID) error {
+	e, revision, err := read[entry](ctx, d.bucket, id.storageKey())
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	if revision > 0 {
+		d.learn(e)
+	}
+	return nil
+}
+
+func (d *sharedDirectory) saveShared(ctx context.Context, e entry) (entry, error) {
+	for {
+		stored, err := d.store(ctx, e, true)
+		if err == nil {
+			_ = d.conn.Publish(d.options.subject("directory"), nil) // The next poll will do instead.
+			return stored, nil
+		}
+		if !pause(ctx, retryPause) {
+			return e, fmt.Errorf("%w: %w", ErrUnavailable, err)
+		}
+	}
+}
+
+// store writes an entry. A new one replaces what is there; an old one yields to a later stamp.
+func (d *sharedDirectory) store(ctx context.Context, e entry, isNew bool) (entry, error) {
+	for {
+		stored, revision, err := read[entry](ctx, d.bucket, e.storageKey())
+		if err != nil || !isNew && stored.Stamp >= e.Stamp {
+			return stored, err
+		}
+		e.Stamp = max(e.Stamp, stored.Stamp+1)
+		if _, err := d.bucket.write(ctx, e.storageKey(), e, revision, 0); !errors.Is(err, errConflict) {
+			return e, err
+		}
+	}
+}
+
+func (d *sharedDirectory) readInheritance() error {
+	path := filepath.Join(d.options.DataDir, diskFile)
+	if _, err := os.Stat(path); d.options.DataDir == "" || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	disk, err := openDisk(d.options.DataDir)
+	if err != nil {
+		return err
+	}
+	d.inherited, _, err = disk.load(time.Now())
+	d.inheritedFile = path
+	return errors.Join(err, disk.close())
+}
+
+// retireInheritance sets the file aside, so that it cannot bring back a key that is revoked later.
+func (d *sharedDirectory) retireInheritance() error {
+	if d.inheritedFile == "" {
+		return nil
+	}
+	retired := d.inheritedFile + ".migrated"
+	if err := os.Rename(d.inheritedFile, retired); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	d.options.Log.Info().Int("entries", len(d.inherited)).Str("kept_as", retired).Msg("moved keys, tiers and bans into the cluster")
+	d.inherited, d.inheritedFile = nil, ""
+	return nil
+}

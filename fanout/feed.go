@@ -32,8 +32,8 @@ type Feed struct {
 	noisy zerolog.Logger
 
 	link    atomic.Pointer[nats.Conn] // nil while down
-	started atomic.Bool
-	lostAt  atomic.Int64 // on the hub's clock
+	started chan struct{}             // closed at the first connection
+	lostAt  atomic.Int64              // on the hub's clock
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -45,7 +45,7 @@ type Dialer func(name string, options ...nats.Option) (*nats.Conn, error)
 func StartFeed(hub *Hub, cfg *config.Config, dial Dialer, log zerolog.Logger) *Feed {
 	ctx, stop := context.WithCancel(context.Background())
 	f := &Feed{
-		hub: hub, dial: dial, subjects: cfg.Subjects, stop: stop,
+		hub: hub, dial: dial, subjects: cfg.Subjects, stop: stop, started: make(chan struct{}),
 		log:   log,
 		noisy: log.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second}),
 	}

@@ -74,7 +74,9 @@ func (f *Feed) carry(parent context.Context, lastLoss gapCause) (wasUp bool, err
 	}
 
 	f.link.Store(nc)
-	f.started.Store(true)
+	if !f.Started() {
+		close(f.started)
+	}
 	f.hub.metrics.FeedUp.Set(1)
 	f.log.Info().Str("server", nc.ConnectedUrlRedacted()).Msg("feed connected")
 	<-ctx.Done()
@@ -121,14 +123,29 @@ func (f *Feed) resume(ctx context.Context, nc *nats.Conn, lastLoss gapCause) err
 	if f.peers == "" {
 		return nil
 	}
-	if !f.started.Load() {
+	if !f.Started() {
 		f.adoptHistory(ctx, nc)
 	}
 	return f.serveHistory(nc)
 }
 
 // Started reports whether the feed has ever been connected.
-func (f *Feed) Started() bool { return f.started.Load() }
+func (f *Feed) Started() bool {
+	select {
+	case <-f.started:
+		return true
+	default:
+		return false
+	}
+}
+
+// AwaitStart returns once the feed has been connected, or after patience.
+func (f *Feed) AwaitStart(patience time.Duration) {
+	select {
+	case <-f.started:
+	case <-time.After(patience):
+	}
+}
 
 // Warming reports whether the hub still lacks the history that its peers hold.
 func (f *Feed) Warming() bool { return f.peers != "" && !f.Started() }
@@ -141,12 +158,15 @@ func (f *Feed) Down() time.Duration {
 	return max(1, f.hub.now()-time.Duration(f.lostAt.Load()))
 }
 
-// Reach gives the hub a moment to catch up with a cursor from a replica that is ahead of this one.
-func (f *Feed) Reach(key Key, cursor uint64) {
-	if nc := f.link.Load(); nc != nil && f.peers != "" && f.hub.ahead(key, cursor) {
-		// If this fails, the cursor gets out_of_sync.
-		_ = catchUpWith(nc)
+// Reach gives the hub a moment to catch up with a cursor from a replica that is
+// ahead of this one. It reports whether it waited, which serves other cursors too.
+func (f *Feed) Reach(key Key, cursor uint64) bool {
+	nc := f.link.Load()
+	if nc == nil || f.peers == "" || !f.hub.ahead(key, cursor) {
+		return false
 	}
+	_ = catchUpWith(nc) // if this fails, the cursor gets out_of_sync
+	return true
 }
 
 // catchUpWith returns when the hub has every message that NATS had sent at the call.

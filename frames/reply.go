@@ -8,6 +8,14 @@ type Topic struct {
 	Market  string
 }
 
+// String writes channel:market, or just the channel.
+func (t Topic) String() string {
+	if t.Market == "" {
+		return t.Channel
+	}
+	return t.Channel + ":" + t.Market
+}
+
 type topicFields struct {
 	Channel string  `json:"channel"`
 	Market  *string `json:"market"`

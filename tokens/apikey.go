@@ -1,0 +1,56 @@
+package tokens
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/ledger"
+)
+
+const maxSignedBody = 64 << 10
+
+// NewKey makes an API key for a canonical account. The caller stores it.
+func NewKey(account string, now time.Time) ledger.Key {
+	secret := make([]byte, 32)
+	rand.Read(secret)
+	return ledger.Key{ID: "key_" + strings.ToLower(rand.Text()), Account: account, Secret: hex.EncodeToString(secret), Created: now}
+}
+
+// Authenticate returns the API key that signed a request. It reads the body.
+// It does not say why it fails, and an unknown key takes as long as a wrong signature.
+func (i *Issuer) Authenticate(r *http.Request, now time.Time) (ledger.Key, bool) {
+	timestamp := r.Header.Get("X-Timestamp")
+	millis, err := strconv.ParseInt(timestamp, 10, 64)
+	if err != nil || now.Sub(time.UnixMilli(millis)).Abs() > i.settings.Load().Tokens.SignatureWindow {
+		return ledger.Key{}, false
+	}
+	signature, err := hex.DecodeString(r.Header.Get("X-Signature"))
+	if err != nil {
+		return ledger.Key{}, false
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxSignedBody))
+	if err != nil {
+		return ledger.Key{}, false
+	}
+	key, known := i.directory.Key(r.Header.Get("X-API-Key"))
+	secret, err := hex.DecodeString(key.Secret)
+	signed := hmac.Equal(signature, signRequest(secret, timestamp, r.Method, r.URL.EscapedPath(), r.URL.RawQuery, body))
+	if !signed || !known || err != nil {
+		return ledger.Key{}, false
+	}
+	return key, true
+}
+
+func signRequest(secret []byte, timestamp, method, path, query string, body []byte) []byte {
+	bodyHash := sha256.Sum256(body)
+	mac := hmac.New(sha256.New, secret)
+	mac.Write([]byte(strings.Join([]string{timestamp, method, path, query, hex.EncodeToString(bodyHash[:])}, "\n")))
+	return mac.Sum(nil)
+}

@@ -1,0 +1,113 @@
+// Package tokens mints stream tokens, checks API-key signatures and the
+// venue's JWTs, and spends each token once.
+package tokens
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/wsbroker/wsbroker/internal/config"
+	"github.com/wsbroker/wsbroker/internal/ledger"
+)
+
+// ErrInvalid is wrapped by every refusal of a token. The text of such an error never quotes the token.
+var ErrInvalid = errors.New("the token is unknown, expired or already used")
+
+const (
+	maxTokenSize = 8 << 10
+	// clockSkew is how far apart the clocks of the replicas and the venue may be.
+	clockSkew = 5 * time.Second
+)
+
+// A Grant is what a token entitles its bearer to.
+type Grant struct {
+	Account string
+	// Tier and KeyID may be empty.
+	Tier  string
+	KeyID string
+
+	ticket ledger.Ticket
+}
+
+// An Issuer mints and redeems the tokens of one network.
+type Issuer struct {
+	ledger    ledger.Ledger
+	directory *ledger.Directory
+	log       zerolog.Logger
+	settings  atomic.Pointer[settings]
+}
+
+type settings struct {
+	*config.Config
+	venue *venueKeys
+}
+
+// NewIssuer loads the venue's keys. The caller must Close the Issuer.
+func NewIssuer(cfg *config.Config, l ledger.Ledger, directory *ledger.Directory, log zerolog.Logger) (*Issuer, error) {
+	issuer := &Issuer{ledger: l, directory: directory, log: log}
+	return issuer, issuer.Configure(cfg)
+}
+
+// Configure applies new settings, or returns why the old ones stay.
+func (i *Issuer) Configure(cfg *config.Config) error {
+	venue, err := loadVenueKeys(cfg.Tokens.JWT, i.log)
+	if err != nil {
+		return err
+	}
+	if old := i.settings.Load(); old != nil {
+		venue.inherit(old.venue)
+		defer old.venue.close()
+	}
+	i.settings.Store(&settings{cfg, venue})
+	return nil
+}
+
+// Close stops refreshing the JWKS.
+func (i *Issuer) Close() { i.settings.Load().venue.close() }
+
+// Redeem spends a token. It fails with ErrInvalid, or with ledger.ErrUnavailable and the token unspent.
+func (i *Issuer) Redeem(ctx context.Context, token string, now time.Time) (Grant, error) {
+	era, err := i.ledger.Era()
+	if err != nil {
+		return Grant{}, err
+	}
+	grant, err := i.verify(ctx, token, era, now)
+	if err != nil {
+		return Grant{}, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	// The spend is remembered for as long as any replica's clock could accept the token.
+	grant.ticket.Expires = grant.ticket.Expires.Add(clockSkew)
+	err = i.ledger.Spend(ctx, grant.ticket)
+	if errors.Is(err, ledger.ErrSpent) {
+		return Grant{}, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return grant, err
+}
+
+// Refund makes a redeemed token usable again, when the broker could not honour it.
+func (i *Issuer) Refund(grant Grant) {
+	if grant.ticket != (ledger.Ticket{}) {
+		i.ledger.Refund(grant.ticket)
+	}
+}
+
+func (i *Issuer) verify(ctx context.Context, token string, era ledger.Era, now time.Time) (Grant, error) {
+	s := i.settings.Load()
+	if len(token) > maxTokenSize {
+		return Grant{}, errors.New("too long")
+	}
+	if !strings.HasPrefix(token, mintedPrefix) {
+		return s.verifyJWT(ctx, token, era, now)
+	}
+	grant, err := openMinted(token, era, s.Network, now)
+	if _, known := i.directory.Key(grant.KeyID); err == nil && grant.KeyID != "" && !known {
+		return Grant{}, errors.New("its API key was deleted")
+	}
+	return grant, err
+}

@@ -1,0 +1,78 @@
+package tokens
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/ledger"
+)
+
+// A minted token is this prefix, then the base64 of a signature and the claims.
+// Nothing is stored until it is spent, so minting costs no memory and no write,
+// and a token is good on every replica the moment that it exists.
+const mintedPrefix = "wsb1_"
+
+type mintedClaims struct {
+	Account string `json:"a"`
+	Tier    string `json:"t,omitempty"`
+	KeyID   string `json:"k,omitempty"`
+	Expires int64  `json:"e"`
+	Nonce   string `json:"n"`
+}
+
+// Minted is the answer to a request for a token.
+type Minted struct {
+	Token     string `json:"token"`
+	ExpiresAt int64  `json:"expires_at"`
+}
+
+// Mint makes a token for a canonical account. It fails only with ledger.ErrUnavailable.
+func (i *Issuer) Mint(grant Grant, now time.Time) (Minted, error) {
+	era, err := i.ledger.Era()
+	if err != nil {
+		return Minted{}, err
+	}
+	s := i.settings.Load()
+	expires := now.Add(s.Tokens.Lifetime).UnixMilli()
+	claims, err := json.Marshal(mintedClaims{grant.Account, grant.Tier, grant.KeyID, expires, rand.Text()})
+	if err != nil {
+		return Minted{}, err
+	}
+	signed := append(signClaims(era, s.Network, claims), claims...)
+	return Minted{mintedPrefix + base64.RawURLEncoding.EncodeToString(signed), expires}, nil
+}
+
+func signClaims(era ledger.Era, network string, claims []byte) []byte {
+	mac := hmac.New(sha256.New, era.Secret[:])
+	mac.Write([]byte(network + "\n"))
+	mac.Write(claims)
+	return mac.Sum(nil)
+}
+
+func openMinted(token string, era ledger.Era, network string, now time.Time) (Grant, error) {
+	signed, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(token, mintedPrefix))
+	if err != nil || len(signed) < sha256.Size || !hmac.Equal(signed[:sha256.Size], signClaims(era, network, signed[sha256.Size:])) {
+		return Grant{}, errors.New("not minted by this deployment, or minted before a restart")
+	}
+	var claims mintedClaims
+	if err := json.Unmarshal(signed[sha256.Size:], &claims); err != nil {
+		return Grant{}, err
+	}
+	expires := time.UnixMilli(claims.Expires)
+	if !now.Before(expires) {
+		return Grant{}, errors.New("expired")
+	}
+	// The ID comes from the decoded bytes: base64 can spell them in more than one way.
+	return Grant{claims.Account, claims.Tier, claims.KeyID, ledger.Ticket{ID: ticketID(signed), Expires: expires}}, nil
+}
+
+func ticketID(unique []byte) [16]byte {
+	sum := sha256.Sum256(unique)
+	return [16]byte(sum[:])
+}

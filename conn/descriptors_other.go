@@ -1,0 +1,7 @@
+//go:build !unix
+
+package conn
+
+import "math"
+
+func descriptorLimit() int { return math.MaxInt32 }

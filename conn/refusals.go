@@ -1,0 +1,67 @@
+package conn
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
+)
+
+const (
+	refusalsPerAccount    = 20
+	accountsPerGeneration = 5000
+)
+
+// A PastRefusal answers "why was this client refused?". Its Message names the limit.
+type PastRefusal struct {
+	At      time.Time   `json:"at"`
+	Code    frames.Code `json:"code"`
+	Message string      `json:"message"`
+	// Count is how many times in a row this happened, of which At was the last.
+	Count int `json:"count"`
+}
+
+// Refused counts a refusal, and remembers it if the account is known.
+func (e *Edge) Refused(account string, code frames.Code, message string) {
+	e.parts.Metrics.Refusals.WithLabelValues(string(code)).Inc()
+	e.noisy.Debug().Str("account", account).Str("code", string(code)).Msg("refused")
+	if account != "" {
+		e.refusals.add(account, code, message)
+	}
+}
+
+// refusalLog keeps the latest refusals of the accounts that were refused most recently.
+type refusalLog struct {
+	mu             sync.Mutex
+	current, older map[string][]PastRefusal
+}
+
+func (l *refusalLog) add(account string, code frames.Code, message string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	past := l.find(account)
+	if l.current == nil || len(l.current) >= accountsPerGeneration {
+		l.current, l.older = make(map[string][]PastRefusal), l.current
+	}
+	if len(past) == 0 || past[0].Code != code || past[0].Message != message {
+		past = slices.Insert(past[:min(len(past), refusalsPerAccount-1)], 0, PastRefusal{Code: code, Message: message})
+	}
+	past[0].At = time.Now()
+	past[0].Count++
+	l.current[account] = past
+}
+
+// of returns an account's refusals, newest first.
+func (l *refusalLog) of(account string) []PastRefusal {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.find(account))
+}
+
+func (l *refusalLog) find(account string) []PastRefusal {
+	if past, found := l.current[account]; found {
+		return past
+	}
+	return l.older[account]
+}

@@ -1,0 +1,124 @@
+package admin
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/wsbroker/wsbroker/conn"
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+const (
+	maxRefusalsShown = 20
+	// What one replica lists must fit one NATS message. Counts are never cut.
+	maxSocketsShown       = 1000
+	maxSubscriptionsShown = 5000
+)
+
+type accountView struct {
+	Account string `json:"account"`
+	Tier    string `json:"tier"`
+	// TierSource is override, token or default.
+	TierSource string        `json:"tier_source"`
+	Ban        *banView      `json:"ban"`
+	Limits     []limitView   `json:"limits"`
+	Sockets    []socketView  `json:"sockets"`
+	Refusals   []refusalView `json:"refusals"`
+}
+
+type limitView struct {
+	Name string `json:"name"`
+	// Used is null if it is not known, and Limit if there is none.
+	Used  *int `json:"used"`
+	Limit *int `json:"limit"`
+}
+
+type socketView struct {
+	Replica string `json:"replica"`
+	conn.SocketView
+	SubscriptionCount int `json:"subscription_count"`
+}
+
+type refusalView struct {
+	Replica string `json:"replica"`
+	conn.PastRefusal
+}
+
+// replicaAccount is one replica's knowledge of an account.
+type replicaAccount struct {
+	Sockets  []socketView  `json:"sockets"`
+	Refusals []refusalView `json:"refusals"`
+}
+
+func (a *Admin) inspect(account string) (known replicaAccount) {
+	sockets, refusals := a.Edge.Inspect(account)
+	room := maxSubscriptionsShown
+	for _, socket := range sockets[:min(len(sockets), maxSocketsShown)] {
+		count := len(socket.Subscriptions)
+		socket.Subscriptions = socket.Subscriptions[:min(count, room)]
+		room -= len(socket.Subscriptions)
+		known.Sockets = append(known.Sockets, socketView{a.Replica, socket, count})
+	}
+	for _, refusal := range refusals {
+		known.Refusals = append(known.Refusals, refusalView{a.Replica, refusal})
+	}
+	return known
+}
+
+func (a *Admin) account(r *http.Request) (accountView, error) {
+	account, err := parseAccount("the account", r.PathValue("account"))
+	if err != nil {
+		return accountView{}, err
+	}
+	view := accountView{Account: account, Sockets: []socketView{}, Refusals: []refusalView{}}
+	for _, known := range a.accounts.Ask(r.Context(), account) {
+		view.Sockets = append(view.Sockets, known.Sockets...)
+		view.Refusals = append(view.Refusals, known.Refusals...)
+	}
+	slices.SortFunc(view.Sockets, func(x, y socketView) int { return x.OpenedAt.Compare(y.OpenedAt) })
+	slices.SortFunc(view.Refusals, func(x, y refusalView) int { return y.At.Compare(x.At) })
+	view.Refusals = view.Refusals[:min(len(view.Refusals), maxRefusalsShown)]
+	if ban, banned := a.Directory.Banned(account, time.Now()); banned {
+		view.Ban = new(viewBan(ban))
+	}
+
+	tier := a.tierOf(&view)
+	var sockets, subscriptions *int
+	if usage, err := a.Ledger.Usage(r.Context(), account); err == nil {
+		sockets, subscriptions = &usage.Sockets, &usage.Subscriptions
+	}
+	fullest := 0
+	for _, socket := range view.Sockets {
+		fullest = max(fullest, socket.SubscriptionCount)
+	}
+	view.Limits = []limitView{
+		{"sockets", sockets, finite(tier.Sockets)},
+		{"account_subscriptions", subscriptions, finite(tier.AccountSubscriptions)},
+		{"socket_subscriptions", &fullest, finite(min(tier.Subscriptions, policy.Limit(a.Edge.Settings().Sockets.MaxSubscriptions)))},
+		{"frame_rate", nil, finite(tier.FrameRate)},
+	}
+	return view, nil
+}
+
+// tierOf fills in the tier: the override, or else that of the newest socket's token, or else the default.
+func (a *Admin) tierOf(view *accountView) *policy.Tier {
+	cfg := a.Edge.Settings()
+	tier, overridden := cfg.Tier(a.Directory.Tier(view.Account))
+	view.TierSource = "override"
+	if !overridden {
+		tier, view.TierSource = cfg.FirstTier(), "default"
+		if n := len(view.Sockets); n > 0 && view.Sockets[n-1].Tier != tier.Name {
+			tier, view.TierSource = cfg.FirstTier(view.Sockets[n-1].Tier), "token"
+		}
+	}
+	view.Tier = tier.Name
+	return tier
+}
+
+func finite(limit policy.Limit) *int {
+	if limit == policy.Unlimited {
+		return nil
+	}
+	return new(int(limit))
+}

@@ -1,0 +1,152 @@
+// Package admin is the routes of the admin listener: the API, health, metrics and the console.
+package admin
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/pprof"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/wsbroker/wsbroker/conn"
+	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/bus"
+	"github.com/wsbroker/wsbroker/internal/ledger"
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+const maxBody = 64 << 10
+
+// An Admin serves operators and the venue's backends.
+type Admin struct {
+	conn.Parts
+	Edge   *conn.Edge
+	Secret string
+	// Replica names this process, and Listen is its public address.
+	Replica string
+	Listen  string
+	// Peers reaches the other replicas. It is nil for a single process.
+	Peers *nats.Conn
+
+	accounts *bus.Survey[replicaAccount]
+	started  atomic.Bool // the feed and the ledger have both been up
+}
+
+// Handler routes the admin listener, and starts to answer the other replicas.
+func (a *Admin) Handler() (http.Handler, error) {
+	var err error
+	if a.accounts, err = bus.NewSurvey(a.Peers, a.Edge.Settings().Network, "account", a.inspect); err != nil {
+		return nil, err
+	}
+
+	guarded := http.NewServeMux()
+	guarded.Handle("GET /admin/status", route(a.status))
+	guarded.Handle("POST /admin/tokens", route(a.mint))
+	guarded.Handle("POST /admin/keys", route(a.createKey))
+	guarded.Handle("GET /admin/keys", route(a.listKeys))
+	guarded.Handle("DELETE /admin/keys/{key_id}", route(a.deleteKey))
+	guarded.Handle("PUT /admin/tiers", route(a.putTier))
+	guarded.Handle("GET /admin/tiers", route(a.listTiers))
+	guarded.Handle("DELETE /admin/tiers/{account...}", route(a.deleteTier))
+	guarded.Handle("PUT /admin/bans/{account...}", route(a.putBan))
+	guarded.Handle("GET /admin/bans", route(a.listBans))
+	guarded.Handle("DELETE /admin/bans/{account...}", route(a.deleteBan))
+	guarded.Handle("GET /admin/accounts/{account...}", route(a.account))
+	guarded.HandleFunc("/debug/pprof/", pprof.Index)
+	guarded.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	guarded.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	guarded.HandleFunc("/debug/pprof/trace", pprof.Trace)
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", a.healthz)
+	mux.HandleFunc("GET /readyz", a.readyz)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(a.Metrics.Registry, promhttp.HandlerOpts{}))
+	mux.Handle("/", a.guard(guarded))
+	return mux, nil
+}
+
+func (a *Admin) guard(next http.Handler) http.Handler {
+	want := sha256.Sum256([]byte(a.Secret))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		got := sha256.Sum256([]byte(secret))
+		if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			frames.Refuse(http.StatusForbidden, "forbidden", "send Authorization: Bearer with the admin secret").Write(w)
+			return
+		}
+		w.Header().Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+	})
+}
+
+// A problem is a request's own fault. Any other error is the storage's.
+type problem struct {
+	status  int
+	code    frames.Code
+	message string
+}
+
+func (p *problem) Error() string { return p.message }
+
+func invalid(message string) error {
+	return &problem{http.StatusBadRequest, "invalid_request", message}
+}
+
+func notFound(message string) error { return &problem{http.StatusNotFound, "not_found", message} }
+
+// route is the one place that turns a handler's result into an answer.
+func route[Answer any](handle func(*http.Request) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+		answer, err := handle(r)
+		var p *problem
+		switch {
+		case err == nil:
+			frames.WriteJSON(w, http.StatusOK, answer)
+		case errors.As(err, &p):
+			frames.Refuse(p.status, p.code, p.message).Write(w)
+		case errors.Is(err, ledger.ErrUnavailable):
+			frames.Unavailable(err.Error()).Write(w)
+		default:
+			frames.Refuse(http.StatusInternalServerError, "internal_error", err.Error()).Write(w)
+		}
+	}
+}
+
+// decode refuses unknown fields: a misspelt "for" must not turn a short ban into a permanent one.
+func decode[Body any](r *http.Request) (Body, error) {
+	var body Body
+	decoder := json.NewDecoder(r.Body)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&body); err != nil && !errors.Is(err, io.EOF) {
+		return body, invalid("the body is not the expected JSON object: " + err.Error())
+	}
+	return body, nil
+}
+
+func parseAccount(field, text string) (string, error) {
+	account, ok := policy.CanonicalAccount(text)
+	if !ok {
+		return "", invalid(fmt.Sprintf("%s must be 1 to %d %s", field, policy.MaxAccountLength, policy.NameAlphabet))
+	}
+	return account, nil
+}
+
+func (a *Admin) parseTier(text string) (string, error) {
+	cfg := a.Edge.Settings()
+	tier, ok := cfg.Tier(text)
+	if !ok {
+		return "", invalid(fmt.Sprintf("there is no tier %.64q; the tiers are %s", text, strings.Join(slices.Sorted(maps.Keys(cfg.Tiers)), ", ")))
+	}
+	return tier.Name, nil
+}

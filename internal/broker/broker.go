@@ -1,0 +1,196 @@
+// Package broker assembles one running edge from its parts, and takes it down in order.
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	stdlog "log"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/wsbroker/wsbroker/conn"
+	"github.com/wsbroker/wsbroker/fanout"
+	"github.com/wsbroker/wsbroker/internal/admin"
+	"github.com/wsbroker/wsbroker/internal/api"
+	"github.com/wsbroker/wsbroker/internal/bus"
+	"github.com/wsbroker/wsbroker/internal/client"
+	"github.com/wsbroker/wsbroker/internal/config"
+	"github.com/wsbroker/wsbroker/internal/ledger"
+	"github.com/wsbroker/wsbroker/internal/metrics"
+	"github.com/wsbroker/wsbroker/tokens"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	// feedWait is how long the listeners wait for a NATS that may simply be a moment away.
+	feedWait = time.Second
+)
+
+// A Broker is one running edge.
+type Broker struct {
+	// Set by Start.
+	Addr, AdminAddr string
+	AdminSecret     string
+	Bus             *bus.Bus
+	// Control carries everything but the feed and the ledger.
+	Control *nats.Conn
+
+	parts       conn.Parts
+	edge        *conn.Edge
+	certificate *certificate
+	failed      chan error
+	// undo stops what has been started, last first.
+	undo []func()
+}
+
+// Start returns once both listeners serve. The caller must Close the broker.
+func Start(ctx context.Context, cfg *config.Config, log zerolog.Logger) (*Broker, error) {
+	b := &Broker{parts: conn.Parts{Metrics: metrics.New(), Log: log}, failed: make(chan error, 1)}
+	if err := b.start(ctx, cfg); err != nil {
+		b.Close()
+		return nil, err
+	}
+	log.Info().Str("listen", b.Addr).Str("admin_listen", b.AdminAddr).Str("nats", b.Bus.EmbeddedURL()).
+		Str("network", cfg.Network).Str("policy", cfg.Base).Msg("listening")
+	return b, nil
+}
+
+func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
+	log := b.parts.Log
+	public, err := b.listen(cfg.Listen, "--listen")
+	if err != nil {
+		return err
+	}
+	private, err := b.listen(cfg.AdminListen, "--admin-listen")
+	if err != nil {
+		return err
+	}
+	b.Addr, b.AdminAddr = public.Addr().String(), private.Addr().String()
+	if b.certificate, err = loadCertificate(cfg.TLS, log); err != nil {
+		return err
+	}
+
+	if b.Bus, err = bus.Open(cfg.NATS); err != nil {
+		return err
+	}
+	b.onClose(b.Bus.Close)
+	if b.Control, err = b.Bus.DialForever("control", log); err != nil {
+		return fmt.Errorf("--nats: %w", err)
+	}
+	b.onClose(b.Control.Close)
+	if err := b.openLedger(ctx, cfg); err != nil {
+		return err
+	}
+	if b.AdminSecret, err = client.EnsureAdminSecret(cfg.DataDir); err != nil {
+		return err
+	}
+	if b.parts.Issuer, err = tokens.NewIssuer(cfg, b.parts.Ledger, b.parts.Directory, log); err != nil {
+		return err
+	}
+	b.onClose(b.parts.Issuer.Close)
+
+	b.parts.Hub = fanout.NewHub(cfg, b.parts.Metrics)
+	b.onClose(b.parts.Hub.Close)
+	b.parts.Feed = fanout.StartFeed(b.parts.Hub, cfg, b.Bus.Dial, log)
+	b.onClose(b.parts.Feed.Close)
+	b.parts.Feed.AwaitStart(feedWait)
+	b.edge = conn.NewEdge(cfg, b.parts)
+
+	operator := &admin.Admin{Parts: b.parts, Edge: b.edge, Secret: b.AdminSecret, Replica: replicaName(), Listen: b.Addr}
+	if cfg.Cluster {
+		operator.Peers = b.Control
+	}
+	adminRoutes, err := operator.Handler()
+	if err != nil {
+		return err
+	}
+	// The admin listener has no write timeout, which would cut a CPU profile short.
+	b.serve(private, &http.Server{Handler: adminRoutes})
+	layered := b.edge.Listen(public, b.certificate.config())
+	publicRoutes := (&api.API{Edge: b.edge, Issuer: b.parts.Issuer}).Handler()
+	b.serve(layered, &http.Server{Handler: publicRoutes, ConnState: layered.ConnState, WriteTimeout: requestTimeout})
+	return nil
+}
+
+func (b *Broker) openLedger(_ context.Context, cfg *config.Config) error {
+	presence := ledger.NewPresence(func(body []byte) error { return b.Control.Publish(cfg.Subjects.Presence, body) })
+	b.onClose(presence.Close)
+	opened, directory, err := ledger.OpenLocal(cfg.DataDir, presence.Set)
+	if err != nil {
+		return err
+	}
+	b.onClose(func() {
+		if err := opened.Close(); err != nil {
+			b.parts.Log.Error().Err(err).Msg("could not close the ledger")
+		}
+	})
+	b.parts.Ledger, b.parts.Directory = timedLedger{opened, b.parts.Metrics.LedgerLatency}, directory
+	return nil
+}
+
+func (b *Broker) listen(address, flag string) (net.Listener, error) {
+	// WebSocket pings find dead peers, so TCP keep-alives would add nothing.
+	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; move it with %s", err, flag)
+	}
+	b.onClose(func() { _ = listener.Close() }) // its server may have closed it
+	return listener, nil
+}
+
+func (b *Broker) serve(listener net.Listener, server *http.Server) {
+	server.ReadTimeout, server.IdleTimeout, server.MaxHeaderBytes = requestTimeout, time.Minute, 16<<10
+	noisy := b.parts.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: 10 * time.Second})
+	server.ErrorLog = stdlog.New(warnings{noisy}, "", 0)
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			b.fail(err)
+		}
+	}()
+	b.onClose(func() { _ = server.Close() })
+}
+
+// warnings turns net/http's log lines into ours.
+type warnings struct{ log zerolog.Logger }
+
+func (w warnings) Write(line []byte) (int, error) {
+	w.log.Warn().Str("error", strings.TrimSpace(string(line))).Msg("HTTP server")
+	return len(line), nil
+}
+
+func (b *Broker) fail(err error) {
+	select {
+	case b.failed <- err:
+	default:
+	}
+}
+
+// Failed yields an error after which the broker cannot go on.
+func (b *Broker) Failed() <-chan error { return b.failed }
+
+func (b *Broker) onClose(stop func()) { b.undo = append(b.undo, stop) }
+
+// Drain closes every socket with 1012, and returns when they have gone or ctx ends. Both listeners still answer.
+func (b *Broker) Drain(ctx context.Context) { b.edge.Drain(ctx) }
+
+// Close stops everything. Drain first, or sockets are left open.
+func (b *Broker) Close() {
+	for _, stop := range slices.Backward(b.undo) {
+		stop()
+	}
+	b.undo = nil
+}
+
+func replicaName() string {
+	host, _ := os.Hostname() // the suffix alone is unique
+	return strings.TrimPrefix(host+"-"+strings.ToLower(rand.Text()[:4]), "-")
+}

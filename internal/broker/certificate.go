@@ -1,0 +1,63 @@
+package broker
+
+import (
+	"crypto/tls"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/wsbroker/wsbroker/internal/config"
+)
+
+// certificateRecheck is how stale a certificate may be when a handshake looks at it.
+const certificateRecheck = 2 * time.Second
+
+// A certificate follows its files, so that a renewal needs neither a restart nor a signal. It is nil without TLS.
+type certificate struct {
+	files   config.KeyPair
+	log     zerolog.Logger
+	current atomic.Pointer[tls.Certificate]
+	checked atomic.Int64 // unix nanoseconds
+}
+
+func loadCertificate(files config.KeyPair, log zerolog.Logger) (*certificate, error) {
+	if files.Cert == "" {
+		return nil, nil
+	}
+	c := &certificate{files: files, log: log}
+	return c, c.reload()
+}
+
+func (c *certificate) reload() error {
+	if c == nil {
+		return nil
+	}
+	pair, err := tls.LoadX509KeyPair(c.files.Cert, c.files.Key)
+	if err != nil {
+		return fmt.Errorf("--tls-cert and --tls-key: %w", err)
+	}
+	if old := c.current.Swap(&pair); old == nil || !old.Leaf.Equal(pair.Leaf) {
+		c.log.Info().Time("not_after", pair.Leaf.NotAfter).Msg("loaded the TLS certificate")
+	}
+	return nil
+}
+
+func (c *certificate) config() *tls.Config {
+	if c == nil {
+		return nil
+	}
+	// HTTP/2 has no upgrade. Small first records would only add to the cost of a batch.
+	return &tls.Config{GetCertificate: c.get, NextProtos: []string{"http/1.1"}, DynamicRecordSizingDisabled: true}
+}
+
+func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	now, checked := time.Now().UnixNano(), c.checked.Load()
+	if time.Duration(now-checked).Abs() > certificateRecheck && c.checked.CompareAndSwap(checked, now) {
+		if err := c.reload(); err != nil {
+			c.log.Warn().Err(err).Msg("kept the old TLS certificate")
+		}
+	}
+	return c.current.Load(), nil
+}

@@ -1,0 +1,37 @@
+package broker
+
+import "github.com/wsbroker/wsbroker/internal/config"
+
+// Reload applies the settings that load returns, or logs why the old ones stay. Calls must not overlap.
+func (b *Broker) Reload(load func() (*config.Config, error)) {
+	log := b.parts.Log
+	needRestart, err := b.reload(load)
+	if err != nil {
+		b.parts.Metrics.Reloads.WithLabelValues("refused").Inc()
+		log.Error().Err(err).Msg("refused the new settings; the old ones stay")
+		return
+	}
+	if len(needRestart) > 0 {
+		log.Warn().Strs("settings", needRestart).Msg("these settings change only with a restart")
+	}
+	b.parts.Metrics.Reloads.WithLabelValues("applied").Inc()
+	log.Info().Msg("reloaded the settings")
+}
+
+// reload does what can fail before it changes any limit.
+func (b *Broker) reload(load func() (*config.Config, error)) (needRestart []string, err error) {
+	next, err := load()
+	if err != nil {
+		return nil, err
+	}
+	cfg, needRestart := b.edge.Settings().Reloaded(next)
+	if err := b.certificate.reload(); err != nil {
+		return nil, err
+	}
+	if err := b.parts.Issuer.Configure(cfg); err != nil {
+		return nil, err
+	}
+	b.parts.Hub.SetChannels(cfg.Channels)
+	b.edge.Configure(cfg)
+	return needRestart, nil
+}

@@ -32,6 +32,12 @@ type Minted struct {
 	ExpiresAt int64  `json:"expires_at"`
 }
 
+// Ready returns ledger.ErrUnavailable while no token can be minted.
+func (i *Issuer) Ready() error {
+	_, err := i.ledger.Era()
+	return err
+}
+
 // Mint makes a token for a canonical account. It fails only with ledger.ErrUnavailable.
 func (i *Issuer) Mint(grant Grant, now time.Time) (Minted, error) {
 	era, err := i.ledger.Era()

@@ -28,6 +28,11 @@ func (a *API) Handler() http.Handler {
 }
 
 func (a *API) mint(w http.ResponseWriter, r *http.Request) {
+	// A replica that has yet to join its cluster knows no keys, and would call a good one bad.
+	if err := a.Issuer.Ready(); err != nil {
+		a.refuse(w, "", frames.Unavailable(err.Error()))
+		return
+	}
 	now := time.Now()
 	key, signed := a.Issuer.Authenticate(r, now)
 	if !signed {

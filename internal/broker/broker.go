@@ -24,7 +24,6 @@ import (
 	"github.com/wsbroker/wsbroker/internal/bus"
 	"github.com/wsbroker/wsbroker/internal/client"
 	"github.com/wsbroker/wsbroker/internal/config"
-	"github.com/wsbroker/wsbroker/internal/ledger"
 	"github.com/wsbroker/wsbroker/internal/metrics"
 	"github.com/wsbroker/wsbroker/tokens"
 )
@@ -118,22 +117,6 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 	layered := b.edge.Listen(public, b.certificate.config())
 	publicRoutes := (&api.API{Edge: b.edge, Issuer: b.parts.Issuer}).Handler()
 	b.serve(layered, &http.Server{Handler: publicRoutes, ConnState: layered.ConnState, WriteTimeout: requestTimeout})
-	return nil
-}
-
-func (b *Broker) openLedger(_ context.Context, cfg *config.Config) error {
-	presence := ledger.NewPresence(func(body []byte) error { return b.Control.Publish(cfg.Subjects.Presence, body) })
-	b.onClose(presence.Close)
-	opened, directory, err := ledger.OpenLocal(cfg.DataDir, presence.Set)
-	if err != nil {
-		return err
-	}
-	b.onClose(func() {
-		if err := opened.Close(); err != nil {
-			b.parts.Log.Error().Err(err).Msg("could not close the ledger")
-		}
-	})
-	b.parts.Ledger, b.parts.Directory = timedLedger{opened, b.parts.Metrics.LedgerLatency}, directory
 	return nil
 }
 

@@ -6,8 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,9 +16,8 @@ import (
 
 // ClusterOptions says where the replicas of a deployment keep what they share.
 type ClusterOptions struct {
-	URLs []string
-	// NATS holds the credentials, TLS settings and inbox prefix. The ledger makes its own connection.
-	NATS []nats.Option
+	// Dial opens the ledger's own connection. The options that it is given must come last.
+	Dial func(purpose string, options ...nats.Option) (*nats.Conn, error)
 	// Network is part of every bucket's name and subject, so two networks share nothing.
 	Network string
 	// Replicas is how many NATS nodes hold a bucket that this process creates.
@@ -78,8 +75,7 @@ func OpenCluster(ctx context.Context, options ClusterOptions) (Ledger, *Director
 }
 
 func connect(options ClusterOptions, m *membership) (*nats.Conn, error) {
-	return nats.Connect(strings.Join(options.URLs, ","), append(slices.Clone(options.NATS),
-		nats.Name("wsbroker ledger"),
+	return options.Dial("ledger",
 		nats.RetryOnFailedConnect(true),
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
@@ -93,7 +89,7 @@ func connect(options ClusterOptions, m *membership) (*nats.Conn, error) {
 		nats.ReconnectHandler(func(*nats.Conn) { signal(m.wake) }),
 		nats.DisconnectErrHandler(func(*nats.Conn, error) { m.suspend() }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { m.trouble.report(err) }),
-	)...)
+	)
 }
 
 func assemble(ctx context.Context, conn *nats.Conn, m *membership, options ClusterOptions) (*cluster, error) {

@@ -41,7 +41,7 @@ func startCluster(t *testing.T, nodes, replicas int) *testCluster {
 	c.heard = listen(t, urls)
 	for i := range replicas {
 		link := natstest.NewLink(t, urls[i%nodes])
-		l, directory := openReplica(t, ClusterOptions{URLs: []string{link.URL()}, OnWrite: func() { c.writes.Add(1) }})
+		l, directory := openReplica(t, ClusterOptions{Dial: dialer(link.URL()), OnWrite: func() { c.writes.Add(1) }})
 		c.links, c.ledgers, c.directories = append(c.links, link), append(c.ledgers, l), append(c.directories, directory)
 	}
 	c.awaitReady(t)
@@ -72,6 +72,12 @@ func openReplica(t *testing.T, options ClusterOptions) (*cluster, *Directory) {
 	must(t, err)
 	t.Cleanup(func() { l.Close() })
 	return l.(*cluster), directory
+}
+
+func dialer(urls ...string) func(string, ...nats.Option) (*nats.Conn, error) {
+	return func(_ string, options ...nats.Option) (*nats.Conn, error) {
+		return nats.Connect(strings.Join(urls, ","), options...)
+	}
 }
 
 func awaitEra(t *testing.T, l Ledger) (era Era) {
@@ -248,8 +254,8 @@ func TestRacingTransitionsNeverAnnounceAFalseOffline(t *testing.T) {
 func TestNetworksShareNothing(t *testing.T) {
 	t.Parallel()
 	urls := natstest.Start(t, 1).URLs()
-	a, aDirectory := openReplica(t, ClusterOptions{URLs: urls, Network: "mainnet"})
-	b, bDirectory := openReplica(t, ClusterOptions{URLs: urls, Network: "testnet"})
+	a, aDirectory := openReplica(t, ClusterOptions{Dial: dialer(urls...), Network: "mainnet"})
+	b, bDirectory := openReplica(t, ClusterOptions{Dial: dialer(urls...), Network: "testnet"})
 	if awaitEra(t, a).Secret == awaitEra(t, b).Secret {
 		t.Error("one secret")
 	}
@@ -268,7 +274,7 @@ func TestOpenExplainsAnUnfitNATS(t *testing.T) {
 	t.Parallel()
 	plain := natstest.Run(t, &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true})
 	for want, urls := range map[string][]string{"needs JetStream": {plain.ClientURL()}, "cluster_replicas": natstest.Start(t, 1).URLs()} {
-		_, _, err := OpenCluster(t.Context(), ClusterOptions{URLs: urls, Network: "test", Replicas: 3})
+		_, _, err := OpenCluster(t.Context(), ClusterOptions{Dial: dialer(urls...), Network: "test", Replicas: 3})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -279,7 +285,7 @@ func TestOpenWaitsForNATS(t *testing.T) {
 	t.Parallel()
 	link := natstest.NewLink(t, natstest.Start(t, 1).URLs()[0])
 	link.Cut()
-	l, _ := openReplica(t, ClusterOptions{URLs: []string{link.URL()}})
+	l, _ := openReplica(t, ClusterOptions{Dial: dialer(link.URL())})
 	if _, err := l.Era(); !errors.Is(err, ErrUnavailable) {
 		t.Fatal(err)
 	}
@@ -313,7 +319,7 @@ func TestASingleProcessMovesIntoACluster(t *testing.T) {
 	must(t, directory.PutTier(ctx, "c", "Unlimited"))
 
 	c := startCluster(t, 1, 1)
-	options := ClusterOptions{URLs: c.nats.URLs(), Network: "test", DataDir: dataDir}
+	options := ClusterOptions{Dial: dialer(c.nats.URLs()...), Network: "test", DataDir: dataDir}
 	if _, _, err := OpenCluster(ctx, options); err == nil || !strings.Contains(err.Error(), "--data-dir") {
 		t.Fatalf("while the single process runs: %v", err)
 	}

@@ -31,6 +31,7 @@ type Metrics struct {
 	DeliveryLag  prometheus.Histogram
 
 	LedgerLatency *prometheus.HistogramVec
+	LedgerWrites  prometheus.Counter
 	Reloads       *prometheus.CounterVec
 }
 
@@ -88,7 +89,8 @@ func New() *Metrics {
 
 		LedgerLatency: factory.NewHistogramVec(latency("ledger_latency_seconds",
 			"Time to spend a token, seat a socket or reserve subscriptions."), []string{"operation"}),
-		Reloads: counters("reloads_total", "Config reloads.", "result", "applied", "refused"),
+		LedgerWrites: counter("ledger_writes_total", "Writes sent to JetStream, including lease renewals and those that lost a race."),
+		Reloads:      counters("reloads_total", "Config reloads.", "result", "applied", "refused"),
 	}
 	for _, operation := range []string{"spend", "seat", "reserve"} {
 		m.LedgerLatency.WithLabelValues(operation)

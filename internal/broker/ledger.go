@@ -1,0 +1,39 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/wsbroker/wsbroker/internal/config"
+	"github.com/wsbroker/wsbroker/internal/ledger"
+)
+
+func (b *Broker) openLedger(ctx context.Context, cfg *config.Config) error {
+	opened, directory, err := b.chooseLedger(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	b.onClose(func() {
+		if err := opened.Close(); err != nil {
+			b.parts.Log.Error().Err(err).Msg("could not close the ledger")
+		}
+	})
+	b.parts.Ledger, b.parts.Directory = timedLedger{opened, b.parts.Metrics.LedgerLatency}, directory
+	return nil
+}
+
+func (b *Broker) chooseLedger(ctx context.Context, cfg *config.Config) (ledger.Ledger, *ledger.Directory, error) {
+	if cfg.Cluster {
+		return ledger.OpenCluster(ctx, ledger.ClusterOptions{
+			Dial:            b.Bus.Dial,
+			Network:         cfg.Network,
+			Replicas:        cfg.ClusterReplicas,
+			PresenceSubject: cfg.Subjects.Presence,
+			DataDir:         cfg.DataDir,
+			Log:             b.parts.Log,
+			OnWrite:         b.parts.Metrics.LedgerWrites.Inc,
+		})
+	}
+	presence := ledger.NewPresence(func(body []byte) error { return b.Control.Publish(cfg.Subjects.Presence, body) })
+	b.onClose(presence.Close)
+	return ledger.OpenLocal(cfg.DataDir, presence.Set)
+}

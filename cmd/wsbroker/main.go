@@ -16,6 +16,7 @@ type commands struct {
 	Demo    demoCmd    `cmd:"" help:"Run the edge on loopback with a synthetic feed, and print what to try."`
 	Token   tokenCmd   `cmd:"" help:"Print a stream token, minted through the admin listener."`
 	Tail    tailCmd    `cmd:"" help:"Subscribe and print events as JSON lines, resuming after a disconnect."`
+	Load    loadCmd    `cmd:"" help:"Drive a broker with many clients, and check and time what they receive."`
 	Health  healthCmd  `cmd:"" help:"Exit 0 if a broker is ready, for container health checks."`
 	Version versionCmd `cmd:"" help:"Print the version."`
 }

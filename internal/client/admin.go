@@ -62,7 +62,7 @@ func (a Admin) SocketURL(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if admin, err := url.Parse(a.base()); err == nil && net.ParseIP(host).IsUnspecified() {
+	if admin, err := url.Parse(a.Base()); err == nil && net.ParseIP(host).IsUnspecified() {
 		host = admin.Hostname()
 	}
 	socket := url.URL{Scheme: "ws", Host: net.JoinHostPort(host, port), Path: "/ws"}
@@ -78,7 +78,8 @@ func (a Admin) Check(ctx context.Context, path string) error {
 	return err
 }
 
-func (a Admin) base() string {
+// Base is the URL with its scheme, and no slash at the end.
+func (a Admin) Base() string {
 	if !strings.Contains(a.URL, "://") {
 		return "http://" + a.URL
 	}
@@ -88,14 +89,14 @@ func (a Admin) base() string {
 func call[Answer any](ctx context.Context, a Admin, method, path string, body []byte) (answer Answer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, a.base()+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, a.Base()+path, bytes.NewReader(body))
 	if err != nil {
 		return answer, err
 	}
 	request.Header.Set("Authorization", "Bearer "+a.Secret)
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return answer, fmt.Errorf("no broker answers at %s (see --admin): %w", a.base(), err)
+		return answer, fmt.Errorf("no broker answers at %s (see --admin): %w", a.Base(), err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+
+	"github.com/alecthomas/kong"
+	"github.com/nats-io/nats.go"
+
+	"github.com/wsbroker/wsbroker/internal/load"
+)
+
+// loadTarget is the broker that load drives. No variable names its NATS: test events go only where a flag sends them.
+type loadTarget struct {
+	NATS            string   `name:"nats" placeholder:"URL" help:"The broker's NATS, to publish to."`
+	URLs            []string `name:"url" placeholder:"URL" help:"The sockets of one broker, or of a cluster's replicas (default: ask --admin)."`
+	adminFlags      `embed:""`
+	NATSCredentials string       `name:"nats-credentials" type:"existingfile" placeholder:"FILE" help:"Credentials (.creds) file for NATS."`
+	CA              string       `name:"ca" type:"existingfile" placeholder:"FILE" help:"PEM roots to trust for wss:// and for NATS (default: the system's)."`
+	Sequence        string       `default:"local" enum:"local,publisher" placeholder:"WHO" help:"Who numbers events, as the broker is set: local (default) or publisher."`
+	SubjectPrefix   string       `default:"md" placeholder:"TEXT" help:"The broker's prefix for market data (default ${default})."`
+	Tier            string       `placeholder:"NAME" help:"The tier in each token (default: the smallest that holds the subscriptions)."`
+	Sources         netip.Prefix `placeholder:"CIDR" help:"Local addresses to connect from (default: part of 127.0.0.0/8, for a broker on loopback)."`
+}
+
+// Validate keeps a run that was meant for a running broker from quietly testing a new one.
+func (c *loadCmd) Validate(parsed *kong.Context) error {
+	for _, element := range parsed.Path {
+		if flag := element.Flag; flag != nil && c.NATS == "" && slices.Contains([]string{"url", "admin", "data-dir", "subject-prefix", "ca", "nats-credentials"}, flag.Name) {
+			return fmt.Errorf("--%s is for a running broker, so it needs --nats too", flag.Name)
+		}
+	}
+	return nil
+}
+
+// resolve finds the running broker, or starts one. The caller must call release.
+func (t *loadTarget) resolve(ctx context.Context, shape load.Shape) (target load.Target, release func(), err error) {
+	dialect := &load.Native{Tier: cmp.Or(t.Tier, load.FittingTier(shape.Subscriptions))}
+	target = load.Target{
+		URLs: t.URLs, Dialect: dialect, Sources: t.Sources,
+		NATS: t.NATS, Subject: t.SubjectPrefix + ".trades.", Numbered: t.Sequence == "publisher",
+	}
+	if t.NATS != "" {
+		err = t.find(ctx, &target, dialect)
+		release = func() {}
+	} else {
+		release, err = t.start(ctx, &target, dialect)
+	}
+	// One admin listener's metrics would not be the whole cost of several brokers.
+	if err == nil && len(target.URLs) == 1 {
+		target.Usage = load.ScrapedUsage(dialect.Admins...)
+	}
+	return target, release, err
+}
+
+func (t *loadTarget) find(ctx context.Context, target *load.Target, dialect *load.Native) error {
+	admin, err := t.client()
+	if err != nil {
+		return err
+	}
+	dialect.Admins, dialect.Secret = []string{admin.Base()}, admin.Secret
+	if len(target.URLs) == 0 {
+		socket, err := admin.SocketURL(ctx)
+		if err != nil {
+			return err
+		}
+		target.URLs = []string{socket}
+	}
+	if !target.Sources.IsValid() && !slices.ContainsFunc(target.URLs, isRemote) {
+		target.Sources = load.LoopbackSources()
+	}
+	if t.NATSCredentials != "" {
+		target.NATSOptions = append(target.NATSOptions, nats.UserCredentials(t.NATSCredentials))
+	}
+	if t.CA != "" {
+		roots, err := os.ReadFile(t.CA)
+		if err != nil {
+			return err
+		}
+		target.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
+		if !target.TLS.RootCAs.AppendCertsFromPEM(roots) {
+			return fmt.Errorf("--ca: %s holds no PEM certificate", t.CA)
+		}
+		// nats.RootCAs would insist on TLS, where only the sockets may have it.
+		target.NATSOptions = append(target.NATSOptions, func(o *nats.Options) error {
+			o.TLSConfig = target.TLS.Clone()
+			return nil
+		})
+	}
+	return nil
+}
+
+// isRemote reports whether a socket's address is outside 127.0.0.0/8.
+func isRemote(socket string) bool {
+	u, err := url.Parse(socket)
+	if err != nil {
+		return true
+	}
+	ip, _ := netip.ParseAddr(u.Hostname())
+	return u.Hostname() != "localhost" && (!ip.Is4() || !ip.IsLoopback())
+}
+
+func (t *loadTarget) start(ctx context.Context, target *load.Target, dialect *load.Native) (stop func(), err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	fmt.Fprintln(os.Stderr, "Starting a broker of its own. It shares this machine's cores with the generator.")
+	flags := []string{"--sequence", t.Sequence}
+	if target.Sources = cmp.Or(target.Sources, load.LoopbackSources()); !target.Sources.IsValid() {
+		fmt.Fprintln(os.Stderr, "This system has one loopback address, so that broker's limits per IP are lifted.")
+		config, err := os.CreateTemp("", "wsbroker-load-*.yaml")
+		if err != nil {
+			return nil, err
+		}
+		defer os.Remove(config.Name())
+		_, err = config.WriteString("sockets: {per_ip: unlimited, upgrade_rate: unlimited}\n")
+		if err := errors.Join(err, config.Close()); err != nil {
+			return nil, err
+		}
+		flags = append(flags, "--config", config.Name())
+	}
+	child, err := load.StartChild(ctx, []string{self}, flags...)
+	if err != nil {
+		return nil, err
+	}
+	target.URLs, target.NATS = []string{"ws://" + child.Listen + "/ws"}, child.NATS
+	dialect.Admins, dialect.Secret = []string{child.Admin}, child.Secret
+	return child.Stop, nil
+}

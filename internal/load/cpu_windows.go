@@ -1,0 +1,15 @@
+package load
+
+import (
+	"time"
+
+	"golang.org/x/sys/windows"
+)
+
+// ownCPU is the processor time that this process has used.
+func ownCPU() time.Duration {
+	var created, exited, kernel, user windows.Filetime
+	_ = windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &kernel, &user)
+	ticks := func(t windows.Filetime) int64 { return int64(t.HighDateTime)<<32 | int64(t.LowDateTime) }
+	return time.Duration(ticks(kernel)+ticks(user)) * 100
+}

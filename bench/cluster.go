@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/load"
+)
+
+const replicas = 3
+
+// A site is three NATS servers with JetStream, and either three brokers in a cluster or one alone.
+type site struct {
+	brokers []*server
+	admins  []string
+	target  load.Target
+	stops   []func()
+}
+
+func (s *site) stop() {
+	for _, stop := range slices.Backward(s.stops) {
+		stop()
+	}
+}
+
+// onSite starts a site, calls measure and stops the site.
+func (l *lab) onSite(ctx context.Context, clustered bool, brokerCPUs, natsCPUs string, measure func(*site) error) error {
+	s := new(site)
+	defer s.stop()
+	addresses, err := freeAddresses(2 * replicas)
+	if err != nil {
+		return err
+	}
+	clients, routes := addresses[:replicas], addresses[replicas:]
+	for i := range replicas {
+		store, err := os.MkdirTemp(l.dir, "jetstream-")
+		if err != nil {
+			return err
+		}
+		node, err := l.startNATS(ctx, natsCPUs, clients[i], fmt.Sprintf(
+			"server_name: n%d\njetstream { store_dir: %q }\ncluster { name: bench, listen: %q, routes: [\"nats://%s\"] }",
+			i, store, routes[i], strings.Join(routes, `", "nats://`)))
+		if err != nil {
+			return err
+		}
+		s.stops = append(s.stops, node.stop)
+	}
+
+	count, flags := 1, []string{"--sequence", "publisher"}
+	if clustered {
+		count, flags = replicas, append(flags, "--cluster")
+	}
+	var urls []string
+	for i := range count {
+		broker, err := l.startBroker(ctx, brokerCPUs, "nats://"+clients[i], flags...)
+		if err != nil {
+			return err
+		}
+		s.stops, s.brokers = append(s.stops, broker.stop), append(s.brokers, broker)
+		s.admins, urls = append(s.admins, broker.broker.Admin), append(urls, broker.target.URLs...)
+	}
+	s.target = s.brokers[0].target
+	s.target.URLs, s.target.Numbered, s.target.Usage = urls, true, load.ScrapedUsage(s.admins...)
+	s.target.Dialect = &load.Native{Admins: s.admins, Secret: s.brokers[0].broker.Secret}
+	return measure(s)
+}
+
+// cluster compares three replicas with one process. For the firehose the brokers share the
+// server's core. Joins are work for NATS as much as for the brokers, so there both may use both cores.
+func (l *lab) cluster(ctx context.Context, t *table) error {
+	const single, clustered = "one process", "three replicas"
+	both := l.ServerCPU + "," + l.LoadCPU
+	for range l.Runs {
+		for _, row := range []string{single, clustered} {
+			err := l.onSite(ctx, row == clustered, both, both, func(s *site) error { return l.storm(ctx, t, row, s) })
+			if err != nil {
+				return err
+			}
+			err = l.onSite(ctx, row == clustered, l.ServerCPU, l.LoadCPU, func(s *site) error {
+				return l.search(ctx, t, row, s.target, l.scenario("firehose"), contenders["wsbroker"].guess["firehose"])
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	t.compare(clustered, single)
+	return l.onSite(ctx, true, both, both, func(s *site) error { return l.crowd(ctx, t, s) })
+}
+
+const ledgerWrites = "wsbroker_ledger_writes_total"
+
+func (l *lab) storm(ctx context.Context, t *table, row string, s *site) error {
+	scenario := l.scenario("storm")
+	scenario.Plan.Duration = l.Step
+	fleet, err := load.Open(ctx, s.target, scenario.Shape)
+	if err != nil {
+		return err
+	}
+	defer fleet.Close()
+	before, err := load.Scrape(ctx, s.admins...)
+	if err != nil {
+		return err
+	}
+	result, err := runOn(ctx, fleet, scenario.Plan)
+	if err != nil {
+		return err
+	}
+	after, err := load.Scrape(ctx, s.admins...)
+	if err != nil {
+		return err
+	}
+	t.record(row, column{"storm", "s until all are back", false}, result.Storm.Seconds, result)
+	t.record(row, column{"storm", "joins/s", true}, result.Storm.PerSecond, result)
+	t.record(row, column{"storm", "refusals", false}, float64(result.Refusals.Total()), nil)
+	if len(s.brokers) > 1 {
+		if _, ok := after[ledgerWrites]; !ok {
+			return errors.New("the brokers have no metric " + ledgerWrites)
+		}
+		t.record(row, column{"KV writes", "per leave and join", false}, (after[ledgerWrites]-before[ledgerWrites])/float64(result.Storm.Count), nil)
+	}
+	return nil
+}
+
+// crowd holds 15,000 sockets on each replica. That takes a `wsbroker load` for each, to have enough descriptors.
+func (l *lab) crowd(ctx context.Context, t *table, s *site) error {
+	each, start := l.scaled(15_000), time.Now()
+	var generators []*process
+	for i, b := range s.brokers {
+		generator, err := l.spawn(l.LoadCPU, []string{"WSBROKER_ADMIN_SECRET=" + b.broker.Secret}, l.wsbrokerPath(), "load", "idle",
+			"--url", b.target.URLs[0], "--admin", b.broker.Admin, "--nats", b.target.NATS, "--sequence", "publisher",
+			"--sockets", strconv.Itoa(each), "--sources", fmt.Sprintf("127.%d.0.0/16", i+1),
+			"--rate", "0.2", "--duration", "1h", "--max-p99", anyLatency.String())
+		if err != nil {
+			return err
+		}
+		defer generator.stop()
+		generators = append(generators, generator)
+	}
+	var metrics load.Metrics
+	full := func() (ok bool, err error) {
+		metrics, err = load.Scrape(ctx, s.admins...)
+		for _, generator := range generators {
+			err = errors.Join(err, generator.failure())
+		}
+		return int(metrics["wsbroker_subscriptions"]) == replicas*each, err
+	}
+	if err := poll(ctx, 10*time.Minute, full); err != nil {
+		return fmt.Errorf("at %.0f sockets: %w", metrics["wsbroker_sockets"], err)
+	}
+	opening, held := time.Since(start), 15*l.Step
+	select {
+	case <-ctx.Done():
+	case <-time.After(held):
+	}
+	if ok, err := full(); !ok || err != nil {
+		return errors.Join(fmt.Errorf("only %.0f sockets were left", metrics["wsbroker_sockets"]), err)
+	}
+	// An interrupted generator judges what it has seen so far.
+	for _, generator := range generators {
+		_ = generator.cmd.Process.Signal(os.Interrupt)
+	}
+	for _, generator := range generators {
+		if <-generator.exited; !generator.cmd.ProcessState.Success() {
+			return generator.failure()
+		}
+	}
+	t.Notes = append(t.Notes, fmt.Sprintf("Three replicas took %s sockets in %s s and held them for %v, in %s MiB together. No socket was closed and no event lost.",
+		load.Figure(metrics["wsbroker_sockets"]), load.Figure(opening.Seconds()), held, load.Figure(metrics["process_resident_memory_bytes"]/(1<<20))))
+	return nil
+}

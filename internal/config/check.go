@@ -135,6 +135,8 @@ func (c *Config) checkFigures(ps *policy.Problems) {
 		{"history.bytes", c.History.Bytes > 0},
 		{"tokens.lifetime", c.Tokens.Lifetime > 0},
 		{"tokens.signature_window", c.Tokens.SignatureWindow > 0},
+		{"backend.timeout", c.Backend.Timeout > 0},
+		{"backend.in_flight", c.Backend.InFlight > 0},
 		{"sockets.per_ip", s.PerIP > 0},
 		{"sockets.upgrade_rate", s.UpgradeRate > 0},
 		{"sockets.unresolved_upgrade_rate", s.UnresolvedUpgradeRate > 0},

@@ -33,6 +33,7 @@ type Config struct {
 	History  History  `yaml:"history"`
 	Tokens   Tokens   `yaml:"tokens"`
 	Sockets  Sockets  `yaml:"sockets"`
+	Backend  Backend  `yaml:"backend"`
 
 	policy.Policy `yaml:",inline"`
 }
@@ -131,6 +132,13 @@ type Sockets struct {
 	// MaxAge of zero lets sockets live for ever.
 	MaxAge      time.Duration `yaml:"max_age"`
 	DrainPeriod time.Duration `yaml:"drain_period"`
+}
+
+// Backend bounds the commands that are forwarded to the venue.
+type Backend struct {
+	Timeout time.Duration `yaml:"timeout"`
+	// InFlight is the unanswered commands of one socket that may draw on the same budgets.
+	InFlight int `yaml:"in_flight"`
 }
 
 // An IPOverride is the socket cap of each IP in a range.

@@ -32,6 +32,7 @@ func defaults() *Config {
 		Subjects:    Subjects{Market: "md", Account: "acct", Command: "cmd", Presence: "wsbroker.presence"},
 		History:     History{Events: 1000, Age: 2 * time.Minute, Bytes: 256 * MiB},
 		Tokens:      Tokens{Lifetime: time.Minute, SignatureWindow: 30 * time.Second},
+		Backend:     Backend{Timeout: 5 * time.Second, InFlight: 32},
 		Sockets: Sockets{
 			PerIP:                 5,
 			UpgradeRate:           50,

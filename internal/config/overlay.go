@@ -27,6 +27,11 @@ type overlay struct {
 	depth   int
 }
 
+// A shorthand is a mapping that may also be written as one word or number.
+type shorthand interface {
+	SetShorthand(text string) error
+}
+
 func (o *overlay) errorf(node ast.Node, path, format string, args ...any) error {
 	if path != "" {
 		path += ": "
@@ -54,6 +59,14 @@ func (o *overlay) apply(node ast.Node, v reflect.Value, path string) error {
 			v.Set(reflect.New(v.Type().Elem()))
 		}
 		v = v.Elem()
+	}
+	if short, ok := v.Addr().Interface().(shorthand); ok && !isBlank(node) {
+		if text, ok := scalarText(node); ok {
+			if err := short.SetShorthand(text); err != nil {
+				return o.errorf(node, path, "got %.40q: %v", text, err)
+			}
+			return nil
+		}
 	}
 	switch {
 	case isScalar(v.Type()):

@@ -7,7 +7,7 @@ import "reflect"
 func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 	m := *c
 	m.Base, m.Policy = next.Base, next.Policy
-	m.Tokens, m.Sockets = next.Tokens, next.Sockets
+	m.Tokens, m.Sockets, m.Backend = next.Tokens, next.Sockets, next.Backend
 	m.Anonymous, m.AllowedOrigins = next.Anonymous, next.AllowedOrigins
 	// The PROXY protocol listener keeps the peers that it was built with.
 	if !c.ProxyProtocol {

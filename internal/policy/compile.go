@@ -30,6 +30,10 @@ func (p *Policy) Compile() Problems {
 	var ps Problems
 	p.compileTiers(&ps)
 	p.compileChannels(&ps)
+	p.compileMarkets(&ps)
+	p.compileMembers(&ps)
+	p.compileBudgets(&ps)
+	p.compileOperations(&ps)
 	return ps
 }
 
@@ -64,10 +68,23 @@ func (p *Policy) compileChannels(ps *Problems) {
 		ps.Require(slices.Contains([]ChannelScope{PerMarket, Public, PerAccount}, channel.Scope), path+".scope", "want market, public or account")
 		ps.Require(channel.Kind == Events || channel.Kind == State, path+".kind", "want events or state")
 	}
+}
+
+func (p *Policy) compileMarkets(ps *Problems) {
 	p.markets = make(map[string]bool, len(p.Markets))
 	for i, market := range p.Markets {
 		ps.Require(ValidMarket(market), fmt.Sprintf("markets.%d", i), "%q is not a market: want 1 to %d %s", market, MaxMarketLength, NameAlphabet)
 		p.markets[market] = true
+	}
+	for _, group := range sorted(p.MarketGroups) {
+		path := "market_groups." + group
+		ps.Require(ValidMarket(group), path, "bad name: want 1 to %d %s", MaxMarketLength, NameAlphabet)
+		ps.Require(!p.markets[group], path, "is also the name of a market")
+		ps.Require(len(p.MarketGroups[group]) > 0, path, "has no markets")
+		for i, market := range p.MarketGroups[group] {
+			_, nested := p.MarketGroups[market]
+			ps.Require(ValidMarket(market) && p.HasMarket(market) && !nested, fmt.Sprintf("%s.%d", path, i), "%q is not a market", market)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // MaxFigure bounds every count, so that products of figures cannot overflow.
@@ -34,5 +35,74 @@ func (l *Limit) Set(text string) error {
 		return errors.New(`want a whole number from 1 to 1000000000, or "unlimited"`)
 	}
 	*l = Limit(n)
+	return nil
+}
+
+// A Count is a positive whole number. Zero means that it was not given.
+type Count int
+
+func (c Count) String() string { return strconv.Itoa(int(c)) }
+
+// Set reads a count as a config file writes it.
+func (c *Count) Set(text string) error {
+	var limit Limit
+	if limit.Set(text) != nil || limit == Unlimited {
+		return errors.New("want a whole number from 1 to 1000000000")
+	}
+	*c = Count(limit)
+	return nil
+}
+
+// MaxPeriod bounds windows, penalties and the time that a bucket takes to fill.
+const MaxPeriod = 31 * 24 * time.Hour
+
+// A Period is a positive duration. Zero means that it was not given.
+type Period time.Duration
+
+func (p Period) String() string { return time.Duration(p).String() }
+
+// Set reads a period as a config file writes it.
+func (p *Period) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < time.Millisecond || d > MaxPeriod {
+		return errors.New("want a duration with its unit, such as 60s or 10m, from 1ms to 744h")
+	}
+	*p = Period(d)
+	return nil
+}
+
+// A Rate is tokens in a period, written as 20/s, 0.33/s or 30/2s.
+type Rate struct {
+	Tokens float64
+	Per    Period
+}
+
+// PerSecond returns the rate in tokens a second, or 0 if it was not given.
+func (r Rate) PerSecond() float64 {
+	if r.Per == 0 {
+		return 0
+	}
+	return r.Tokens / time.Duration(r.Per).Seconds()
+}
+
+func (r Rate) String() string {
+	per := r.Per.String()
+	if per == "1s" {
+		per = "s"
+	}
+	return strconv.FormatFloat(r.Tokens, 'f', -1, 64) + "/" + per
+}
+
+// Set reads a rate as a config file writes it.
+func (r *Rate) Set(text string) error {
+	count, per, _ := strings.Cut(strings.ReplaceAll(text, " ", ""), "/")
+	if per == "s" || per == "m" || per == "h" {
+		per = "1" + per
+	}
+	tokens, err := strconv.ParseFloat(strings.ReplaceAll(count, "_", ""), 64)
+	if inRange := tokens > 0 && tokens <= MaxFigure; err != nil || !inRange || r.Per.Set(per) != nil {
+		return errors.New("want a positive rate, such as 20/s, 0.33/s, 600/m or 30/2s")
+	}
+	r.Tokens = tokens
 	return nil
 }

@@ -11,17 +11,30 @@ type Policy struct {
 	Channels    map[string]Channel `yaml:"channels"`
 	// Markets, unless empty, lists the only markets that exist.
 	Markets []string `yaml:"markets"`
+	// MarketGroups names sets of markets, such as those of one sports event.
+	MarketGroups map[string][]string `yaml:"market_groups"`
+	// Members names the groups of accounts that share the budgets of the member scope.
+	Members  map[string][]string `yaml:"members"`
+	Budgets  map[string]Budget   `yaml:"budgets"`
+	Costs    Costs               `yaml:"costs"`
+	Commands map[string]Command  `yaml:"commands"`
 
-	markets map[string]bool
+	// Built by Compile.
+	markets    map[string]bool
+	memberOf   map[string]string
+	operations operations
 }
 
 // A Tier is the ceilings of one class of account.
 type Tier struct {
-	Name                 string `yaml:"-"`
-	Sockets              Limit  `yaml:"sockets"`
-	Subscriptions        Limit  `yaml:"subscriptions"`
-	AccountSubscriptions Limit  `yaml:"account_subscriptions"`
-	FrameRate            Limit  `yaml:"frame_rate"`
+	Name                 string                `yaml:"-"`
+	Sockets              Limit                 `yaml:"sockets"`
+	Subscriptions        Limit                 `yaml:"subscriptions"`
+	AccountSubscriptions Limit                 `yaml:"account_subscriptions"`
+	FrameRate            Limit                 `yaml:"frame_rate"`
+	Budgets              map[string]TierBudget `yaml:"budgets,omitempty"`
+
+	budgets map[string]*Budget
 }
 
 // Tier finds a tier by its name in any letter case.

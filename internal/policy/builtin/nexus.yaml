@@ -1,3 +1,7 @@
+# The limits of Nexus Exchange. Every figure is the venue's own.
+#
+# To change it, copy it (wsbroker config policy nexus > venue.yaml) and pass the
+# copy to --config. "policy: none" makes the copy stand alone.
 policy: none
 
 default_tier: Pro
@@ -12,11 +16,59 @@ tiers:
     subscriptions: 1000
     account_subscriptions: 1000
     frame_rate: 50
+    budgets:
+      request: {capacity: 2000, refill: 2000/s}
+      order: {capacity: 2000, refill: 2000/s}
+      cancel: {capacity: 2000, refill: 2000/s}
   Unlimited:
     sockets: unlimited
     subscriptions: unlimited
     account_subscriptions: unlimited
     frame_rate: unlimited
+    # One bucket for each IP takes the place of all three.
+    budgets:
+      request: {use: unlimited_ip}
+      order: {use: unlimited_ip}
+      cancel: {use: unlimited_ip}
+      key: unlimited
+
+budgets:
+  # Each holds exactly one second. These are the figures of Pro.
+  request: {scope: account, capacity: 20, refill: 20/s}
+  order: {scope: account, capacity: 20, refill: 20/s}
+  cancel: {scope: account, capacity: 20, refill: 20/s}
+  # A key's own request bucket: 20/s unless the key was created with another
+  # rate. Moving its account to MarketMaker does not raise it.
+  key: {scope: key, capacity: 20, refill: 20/s, key_rate: true}
+  # Calls with no valid signature.
+  ip:
+    scope: ip
+    capacity: 50
+    refill: 50/s
+    unresolved: {capacity: 5, refill: 5/s}
+  unlimited_ip:
+    scope: ip
+    capacity: 50
+    refill: 50/s
+    unresolved: {capacity: 5, refill: 5/s}
+
+# The socket is read-only: subscribing is free, and there are no commands.
+costs:
+  path_prefixes: [/api/v1]
+  requests:
+    GET /account/summary: {request: 5, key: 5}
+    GET /fills: {request: 5, key: 5}
+    GET /orders/history: {request: 5, key: 5}
+    GET /account/portfolio-history: {request: 5, key: 5}
+    POST /orders/batch:
+      order: {base: 1, per_item: 1, every: 40}
+    POST /orders/*: {order: 1}
+    PATCH /orders/*: {order: 1}
+    DELETE /orders/*: {cancel: 1}
+    GET /account/rate-limit: free
+    "*": {request: 1, key: 1}
+  unauthenticated:
+    "*": {ip: 1}
 
 channels:
   trades: {scope: market, kind: events}

@@ -1,0 +1,107 @@
+package budget
+
+import (
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// A Caller is who an operation is charged to. A budget whose scope needs a field
+// that is empty does not apply, except as resolve says for IP and Market.
+type Caller struct {
+	Policy  *policy.Policy
+	Tier    *policy.Tier
+	Account string
+	Key     string
+	// KeyRate is the requests a second that the key was created with, or 0.
+	KeyRate int
+	IP      string
+	Socket  string
+	Market  string
+}
+
+// A key names a tally. Scope is the kind of ID that Owner is, so that a key, a
+// member and an account of the same name stay apart.
+type key struct {
+	Budget string       `json:"b"`
+	Scope  policy.Scope `json:"s"`
+	Owner  string       `json:"o,omitempty"`
+	Market string       `json:"m,omitempty"`
+}
+
+// shared reports whether the tally is kept on every replica.
+func (k *key) shared() bool {
+	return k.Scope != policy.ScopeSocket && k.Scope != policy.ScopeProcess
+}
+
+// A draw is an operation's weight in one tally.
+type draw struct {
+	key    key
+	scope  policy.Scope
+	size   policy.Size
+	tokens float64
+	shard  uint8
+	// tally is a working copy, valid while the shard is locked.
+	tally tally
+}
+
+func (d *draw) capacity() float64 { return float64(d.size.Capacity) }
+
+// resolve finds the tally and size that a budget has for the caller, and reports whether it applies.
+func (c *Caller) resolve(b *policy.Budget, d *draw) bool {
+	d.key, d.scope, d.size = key{Budget: b.Name, Scope: b.Scope}, b.Scope, b.Size
+	if b.Scope.ByMarket() {
+		// Calls that name no market share one tally.
+		d.key.Market = c.Market
+	}
+	switch b.Scope {
+	case policy.ScopeProcess:
+		return true
+	case policy.ScopeSocket:
+		d.key.Owner = c.Socket
+	case policy.ScopeAccount, policy.ScopeAccountMarket:
+		d.key.Owner = c.Account
+	case policy.ScopeMember:
+		var listed bool
+		if d.key.Owner, listed = c.Policy.Member(c.Account); !listed {
+			d.key.Scope, d.key.Owner = policy.ScopeAccount, c.Account
+		}
+	case policy.ScopeKey, policy.ScopeKeyOrAccount:
+		d.key.Owner = c.Key
+		if c.Key == "" && b.Scope == policy.ScopeKeyOrAccount {
+			d.key.Scope, d.key.Owner = policy.ScopeAccount, c.Account
+		} else if b.KeyRate && c.KeyRate > 0 {
+			d.size = policy.Size{Capacity: policy.Limit(c.KeyRate), Refill: policy.Rate{Tokens: float64(c.KeyRate), Per: policy.Period(time.Second)}, Penalty: b.Penalty}
+		}
+	case policy.ScopeIP, policy.ScopeIPMarket:
+		d.key.Owner = c.IP
+		if c.IP == "" && b.Unresolved.Capacity != 0 {
+			d.size = b.Unresolved
+			return d.size.Capacity != policy.Unlimited
+		}
+		// Strangers with no known IP share one tally. Accounts are not made to.
+		return c.IP != "" || c.Account == ""
+	}
+	return d.key.Owner != ""
+}
+
+// plan appends to draws what op takes from each budget that applies, capped at its capacity.
+func (c *Caller) plan(draws []draw, op policy.Operation, items int) []draw {
+parts:
+	for _, part := range op.Parts {
+		var d draw
+		if budget := c.Tier.Budget(part.Budget); budget == nil || !c.resolve(budget, &d) {
+			continue
+		}
+		d.tokens = min(float64(part.Weight.Of(items)), d.capacity())
+		// A tier may send two parts to one budget.
+		for i := range draws {
+			if same := &draws[i]; same.key.Budget == d.key.Budget {
+				same.tokens = min(same.tokens+d.tokens, d.capacity())
+				continue parts
+			}
+		}
+		draws = append(draws, d)
+	}
+	return draws
+}

@@ -1,0 +1,159 @@
+package budget
+
+import (
+	"slices"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// How replicas share a budget:
+//
+// Each keeps a copy of every tally and tells the others of its debits. While a
+// budget has plenty left, a replica may spend up to a small allowance that the
+// others have not confirmed, since all the allowances together still fit. Past
+// that, a debit is a claim: it stands only if it still fits once every peer
+// has confirmed it. A peer's messages arrive in order, so by then all that the
+// peer spent before it saw the claim has arrived. Claims that cross are ranked
+// by a logical clock: the earlier ones stand, and the later ones are given back.
+
+// A claim is one draw of a charge that is waiting for the peers.
+type claim struct {
+	rank  rank
+	round uint64
+	// room is what the budget had left after this draw. Debits that rank ahead come out of it.
+	room float64
+	// owed is the refill that the tally has missed because debits arrived late.
+	owed float64
+}
+
+// A rank orders claims. The zero rank, of a debit that cannot be given back, is ahead of all.
+type rank struct {
+	stamp   int64
+	replica string
+}
+
+func (r rank) ahead(of rank) bool {
+	return r.stamp < of.stamp || r.stamp == of.stamp && r.replica < of.replica
+}
+
+// announce tells the peers of draws that have just been debited, with their
+// shards still locked. If the charge must wait, it returns a claim for each draw.
+func (e *exchange) announce(draws []draw) []*claim {
+	if e == nil || !slices.ContainsFunc(draws, func(d draw) bool { return d.tokens > 0 && d.key.shared() }) {
+		return nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	waitsFor, confirmed := e.quorum()
+	var stamp int64
+	for i := range draws {
+		d, t := &draws[i], &draws[i].tally
+		if d.tokens == 0 || !d.key.shared() {
+			continue
+		}
+		if t.round <= confirmed {
+			t.unconfirmed = 0
+		}
+		t.unconfirmed, t.round = t.unconfirmed+d.tokens, e.round
+		allowance := d.capacity() / float64(2*(waitsFor+1))
+		if waitsFor > 0 && (t.unconfirmed > allowance || t.used+allowance*float64(waitsFor) > d.capacity()) {
+			e.clock = max(e.clock+1, t.at)
+			stamp = e.clock
+		}
+	}
+	for i := range draws {
+		if d := &draws[i]; d.tokens > 0 {
+			e.enqueue(d, record{Tokens: d.tokens, Stamp: stamp})
+		}
+	}
+	if stamp == 0 {
+		return nil
+	}
+	claims := make([]*claim, len(draws))
+	for i := range draws {
+		d, s := &draws[i], &e.table.shards[draws[i].shard]
+		claims[i] = &claim{rank{stamp, e.id}, e.round, d.capacity() - d.tally.used, d.tally.owed()}
+		if s.claims == nil {
+			s.claims = map[key][]*claim{}
+		}
+		s.claims[d.key] = append(s.claims[d.key], claims[i])
+	}
+	e.hurry()
+	return claims
+}
+
+// settle waits for the peers, then lets the claims stand or gives them all back.
+func (m *Meter) settle(now time.Time, draws []draw, claims []*claim) Result {
+	waited := m.exchange.await(claims[0].round)
+	var claimedIn [policy.MaxBudgets]int64
+	for i := range draws {
+		claimedIn[i] = draws[i].tally.windowEnd
+	}
+	defer m.table.close(draws, m.table.open(draws, now.Add(waited).UnixNano()))
+	lost := func(i int) bool { return draws[i].tokens > 0 && claims[i].room+claims[i].owed < -epsilon }
+	stands := true
+	for i := range draws {
+		m.table.shards[draws[i].shard].dropClaim(draws[i].key, claims[i])
+		stands = stands && !lost(i)
+	}
+	if stands {
+		return tightest(draws)
+	}
+	var result Result
+	for i := range draws {
+		d := &draws[i]
+		if d.tokens > 0 && (d.size.Window == 0 || d.tally.windowEnd == claimedIn[i]) {
+			d.tally.used = max(0, d.tally.used-d.tokens)
+			m.exchange.report(d, record{Tokens: -d.tokens})
+		}
+		if lost(i) {
+			m.refuse(d, &result)
+		}
+	}
+	return result
+}
+
+func (s *shard) dropClaim(k key, c *claim) {
+	if rest := slices.DeleteFunc(s.claims[k], func(other *claim) bool { return other == c }); len(rest) > 0 {
+		s.claims[k] = rest
+	} else {
+		delete(s.claims, k)
+	}
+}
+
+// apply enters a peer's record, which is late by about that much.
+func (t *table) apply(now time.Time, from string, r *record, late time.Duration) {
+	s := &t.shards[t.shardOf(&r.key)]
+	s.Lock()
+	defer s.Unlock()
+	held := s.load(r.key, now.UnixNano())
+	defer s.store(r.key, &held)
+	if r.Penalty > 0 {
+		held.penaltyEnd = max(held.penaltyEnd, held.at+int64(r.Penalty-late))
+	}
+	if r.Tokens == 0 || r.Rate == 0 && (r.WindowEnd <= held.at || held.used > 0 && r.WindowEnd < held.windowEnd) {
+		return
+	}
+	if r.Tokens < 0 {
+		held.used = max(0, held.used+r.Tokens)
+		return
+	}
+	if r.Rate == 0 && r.WindowEnd > held.windowEnd {
+		held.used = 0
+	}
+	held.rate, held.windowEnd = r.Rate, r.WindowEnd
+	held.lag = max(held.lag, min(late, maxLag))
+	// What is later than a tally can owe has partly been refilled already.
+	tokens := max(0, r.Tokens-r.Rate*max(late-maxLag, 0).Seconds())
+	if r.For != "" {
+		held.used = max(held.used, tokens)
+		return
+	}
+	held.used += tokens
+	for _, c := range s.claims[r.key] {
+		if (rank{r.Stamp, from}).ahead(c.rank) {
+			c.room, c.owed = c.room-tokens, max(c.owed, held.owed())
+		}
+	}
+}

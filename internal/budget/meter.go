@@ -1,0 +1,139 @@
+// Package budget spends the budgets that a policy describes, in one process or
+// across replicas, and puts what is left into the words that clients read.
+//
+// Lock order: shards by rising index, then the exchange's mutex.
+package budget
+
+import (
+	"hash/maphash"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// A Meter holds what has been spent. It is safe for concurrent use. It keeps no
+// policy: each call brings one, so a reload or a change of tier applies at once.
+type Meter struct {
+	table    table
+	exchange *exchange // nil unless budgets are shared
+}
+
+// NewMeter returns a meter with every budget full.
+func NewMeter() *Meter {
+	return &Meter{table: table{seed: maphash.MakeSeed()}}
+}
+
+// A Result is the outcome of a charge.
+type Result struct {
+	// Status is of the budget that refused for longest, or else the one with
+	// the least left. It is zero if no budget applied.
+	Status
+	// RetryAfter is zero unless the charge was refused.
+	RetryAfter time.Duration
+}
+
+// Metered reports whether any budget applied.
+func (r *Result) Metered() bool { return r.Bucket != "" }
+
+// Refused reports whether the operation must not go ahead.
+func (r *Result) Refused() bool { return r.RetryAfter > 0 }
+
+// Charge takes an operation's weight from each of its budgets, or from none.
+// If a shared budget is nearly spent, it waits for one round trip to the other
+// replicas, and never longer than confirmTimeout.
+func (m *Meter) Charge(now time.Time, caller *Caller, op policy.Operation, items int) Result {
+	if op.Free() {
+		return Result{}
+	}
+	var room [policy.MaxBudgets]draw
+	draws := caller.plan(room[:0], op, items)
+	locked := m.table.open(draws, now.UnixNano())
+	result := m.refusal(draws)
+	if result.Refused() {
+		m.table.close(draws, locked)
+		return result
+	}
+	for i := range draws {
+		draws[i].debit(draws[i].tokens)
+	}
+	claims := m.exchange.announce(draws)
+	result = tightest(draws)
+	m.table.close(draws, locked)
+	if claims != nil {
+		return m.settle(now, draws, claims)
+	}
+	return result
+}
+
+// Check answers as Charge would, but debits nothing. A refusal still counts towards a penalty.
+func (m *Meter) Check(now time.Time, caller *Caller, op policy.Operation, items int) Result {
+	var room [policy.MaxBudgets]draw
+	draws := caller.plan(room[:0], op, items)
+	defer m.table.close(draws, m.table.open(draws, now.UnixNano()))
+	if result := m.refusal(draws); result.Refused() {
+		return result
+	}
+	return tightest(draws)
+}
+
+// Surcharge debits each of an operation's budgets after the fact. It cannot be
+// refused, and may leave a budget in debt by up to its capacity.
+func (m *Meter) Surcharge(now time.Time, caller *Caller, op policy.Operation, tokens int) Result {
+	var room [policy.MaxBudgets]draw
+	draws := caller.plan(room[:0], op, 0)
+	defer m.table.close(draws, m.table.open(draws, now.UnixNano()))
+	for i := range draws {
+		d := &draws[i]
+		if amount := min(float64(tokens), d.capacity(), 2*d.capacity()-d.tally.used); amount > 0 {
+			d.debit(amount)
+			m.exchange.report(d, record{Tokens: amount})
+		}
+	}
+	return tightest(draws)
+}
+
+// Forget drops the state of scopes whose budgets are full again, and returns
+// how many are still held. Its owner calls it every few seconds.
+func (m *Meter) Forget(now time.Time) int {
+	return m.table.forget(now)
+}
+
+func (d *draw) debit(tokens float64) {
+	if tokens > 0 {
+		d.tally.used += tokens
+		d.tally.rate = d.size.Refill.PerSecond()
+	}
+}
+
+// refusal returns the longest wait among draws that do not fit, and starts or extends their penalties.
+func (m *Meter) refusal(draws []draw) (result Result) {
+	for i := range draws {
+		if d := &draws[i]; d.tokens > 0 && d.tally.wait(d.tokens, d.capacity()) > 0 {
+			m.refuse(d, &result)
+		}
+	}
+	return result
+}
+
+func (m *Meter) refuse(d *draw, result *Result) {
+	if d.size.Penalty != 0 {
+		before := d.tally.penaltyEnd
+		d.tally.penaltyEnd = d.tally.at + int64(d.size.Penalty)
+		// A flood of refusals must not become a flood of messages.
+		if step := int64(100 * time.Millisecond); d.tally.penaltyEnd/step != before/step {
+			m.exchange.report(d, record{Penalty: time.Duration(d.size.Penalty)})
+		}
+	}
+	if wait := max(d.tally.wait(d.tokens, d.capacity()), 1); wait > result.RetryAfter {
+		*result = Result{d.status(), wait}
+	}
+}
+
+func tightest(draws []draw) (result Result) {
+	for i := range draws {
+		if status := draws[i].status(); i == 0 || status.Remaining < result.Remaining {
+			result.Status = status
+		}
+	}
+	return result
+}

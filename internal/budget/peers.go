@@ -1,0 +1,82 @@
+package budget
+
+import (
+	"math"
+	"time"
+)
+
+// A peer is another replica, as its messages show it.
+type peer struct {
+	heard time.Time
+	// offset is the least seen of our clock at arrival minus its clock at sending.
+	offset time.Duration
+	// seen is its latest round, and confirmed is the latest of ours that it has applied.
+	seen, confirmed uint64
+	// owes is the round that it must confirm before claims wait for it, at first or again.
+	owes uint64
+}
+
+func (p *peer) keepsUp() bool { return p.confirmed >= p.owes }
+
+// observe notes a message's arrival. The offset may rise by 1% of the time
+// that passes, and so follows clocks that drift or are set.
+func (p *peer) observe(now time.Time, sent int64) {
+	offset := time.Duration(now.UnixNano() - sent)
+	if !p.heard.IsZero() {
+		offset = min(offset, p.offset+now.Sub(p.heard)/100)
+	}
+	p.heard, p.offset = now, offset
+}
+
+// quorum returns how many peers a claim waits for, and the last round that they have all confirmed.
+func (e *exchange) quorum() (peers int, confirmed uint64) {
+	confirmed = math.MaxUint64
+	for _, p := range e.peers {
+		if p.keepsUp() {
+			peers, confirmed = peers+1, min(confirmed, p.confirmed)
+		}
+	}
+	return peers, confirmed
+}
+
+// await returns when the peers have confirmed a round. Those that have not by
+// confirmTimeout are not waited for again until they have.
+func (e *exchange) await(round uint64) time.Duration {
+	start, timeout := time.Now(), time.NewTimer(confirmTimeout)
+	defer timeout.Stop()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for {
+		if _, confirmed := e.quorum(); confirmed >= round {
+			return time.Since(start)
+		}
+		progress := e.progress
+		e.mu.Unlock()
+		select {
+		case <-progress:
+			e.mu.Lock()
+		case <-timeout.C:
+			e.mu.Lock()
+			for _, p := range e.peers {
+				p.owes = max(p.owes, round)
+			}
+			e.wakeClaims()
+		}
+	}
+}
+
+func (e *exchange) wakeClaims() {
+	close(e.progress)
+	e.progress = make(chan struct{})
+}
+
+// Peers returns how many other replicas are keeping up with this one's budgets.
+func (m *Meter) Peers() int {
+	if m.exchange == nil {
+		return 0
+	}
+	m.exchange.mu.Lock()
+	defer m.exchange.mu.Unlock()
+	peers, _ := m.exchange.quorum()
+	return peers
+}

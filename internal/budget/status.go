@@ -1,0 +1,93 @@
+package budget
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// Status is what is left of one budget. Its JSON is the rate_limit object of the socket.
+type Status struct {
+	Bucket          string  `json:"bucket"`
+	Capacity        int     `json:"capacity"`
+	RefillPerMinute float64 `json:"refill_tokens_per_minute"`
+	Remaining       int     `json:"remaining"`
+	FullAfterMs     int64   `json:"full_after_ms"`
+}
+
+func (d *draw) status() Status {
+	s := Status{
+		Bucket:          d.key.Budget,
+		Capacity:        int(d.size.Capacity),
+		RefillPerMinute: math.Round(d.size.PerSecond()*60e9) / 1e9,
+		FullAfterMs:     Millis(d.tally.wait(d.capacity(), d.capacity())),
+	}
+	if d.tally.at >= d.tally.penaltyEnd {
+		s.Remaining = int(max(0, d.capacity()-d.tally.spent()+epsilon))
+	}
+	return s
+}
+
+// Millis rounds up, so that a client that waits this long has waited enough.
+func Millis(d time.Duration) int64 {
+	return int64((d + time.Millisecond - 1) / time.Millisecond)
+}
+
+// Usage is a Status, with the rest of what describes its budget.
+type Usage struct {
+	Status
+	Scope     policy.Scope `json:"scope"`
+	Market    string       `json:"market,omitempty"`
+	WindowMs  int64        `json:"window_ms,omitempty"`
+	PenaltyMs int64        `json:"penalty_ms,omitempty"`
+}
+
+// Usage reports the budgets that op charges the caller, and changes nothing.
+func (m *Meter) Usage(now time.Time, caller *Caller, op policy.Operation) []Usage {
+	draws := caller.plan(nil, op, 0)
+	defer m.table.close(nil, m.table.open(draws, now.UnixNano()))
+	usage := make([]Usage, len(draws))
+	for i := range draws {
+		d := &draws[i]
+		usage[i] = Usage{d.status(), d.scope, d.key.Market, Millis(time.Duration(d.size.Window)), Millis(time.Duration(d.size.Penalty))}
+	}
+	return usage
+}
+
+// Overview reports every budget that binds the caller. One that is per market
+// is listed with no market, and again for each market where some of it is spent.
+func (m *Meter) Overview(now time.Time, caller *Caller) []Usage {
+	usage := []Usage{}
+	for _, name := range caller.Policy.BudgetsOf(caller.Tier) {
+		op := policy.Operation{Parts: []policy.Part{{Budget: name}}}
+		for _, d := range caller.plan(nil, op, 0) {
+			inMarket := *caller
+			for _, inMarket.Market = range m.marketsOf(&d) {
+				usage = append(usage, m.Usage(now, &inMarket, op)...)
+			}
+		}
+	}
+	slices.SortStableFunc(usage, func(a, b Usage) int { return cmp.Compare(a.Bucket, b.Bucket) })
+	return usage
+}
+
+// marketsOf looks in one shard only: an owner's tallies are all in the same one.
+func (m *Meter) marketsOf(d *draw) []string {
+	const most = 256
+	markets := map[string]bool{"": true}
+	if d.scope.ByMarket() {
+		s := &m.table.shards[m.table.shardOf(&d.key)]
+		s.Lock()
+		for k := range s.tallies {
+			if k.Owner == d.key.Owner && k.Budget == d.key.Budget && len(markets) <= most {
+				markets[k.Market] = true
+			}
+		}
+		s.Unlock()
+	}
+	return slices.Sorted(maps.Keys(markets))
+}

@@ -1,0 +1,99 @@
+package budget
+
+import (
+	"hash/maphash"
+	"maps"
+	"math/bits"
+	"sync"
+	"time"
+)
+
+// shardCount lets a set of shards be one uint64.
+const shardCount = 64
+
+// A table holds the tallies that are not idle.
+type table struct {
+	seed   maphash.Seed
+	shards [shardCount]shard
+}
+
+type shard struct {
+	sync.Mutex
+	tallies map[key]*tally
+	// peak is the most tallies that the map has held. Go's maps do not shrink.
+	peak int
+	// claims are the charges on this shard that are waiting for other replicas.
+	claims map[key][]*claim
+}
+
+func (t *table) shardOf(k *key) uint8 {
+	return uint8(maphash.String(t.seed, k.Owner) % shardCount)
+}
+
+// open locks the draws' shards, lowest first, and loads their tallies as of now.
+// It returns the set to pass to close.
+func (t *table) open(draws []draw, now int64) (locked uint64) {
+	for i := range draws {
+		draws[i].shard = t.shardOf(&draws[i].key)
+		locked |= 1 << draws[i].shard
+	}
+	for rest := locked; rest != 0; rest &= rest - 1 {
+		t.shards[bits.TrailingZeros64(rest)].Lock()
+	}
+	for i := range draws {
+		d := &draws[i]
+		d.tally = t.shards[d.shard].load(d.key, now)
+		d.tally.adopt(&d.size)
+	}
+	return locked
+}
+
+// close stores the draws' tallies and unlocks their shards.
+func (t *table) close(draws []draw, locked uint64) {
+	for i := range draws {
+		t.shards[draws[i].shard].store(draws[i].key, &draws[i].tally)
+	}
+	for ; locked != 0; locked &= locked - 1 {
+		t.shards[bits.TrailingZeros64(locked)].Unlock()
+	}
+}
+
+func (s *shard) load(k key, now int64) (t tally) {
+	if held := s.tallies[k]; held != nil {
+		t = *held
+	}
+	t.advance(now)
+	return t
+}
+
+func (s *shard) store(k key, t *tally) {
+	if held := s.tallies[k]; held != nil {
+		*held = *t
+	} else if !t.idle() {
+		if s.tallies == nil {
+			s.tallies = map[key]*tally{}
+		}
+		s.tallies[k] = new(*t)
+		s.peak = max(s.peak, len(s.tallies))
+	}
+}
+
+// forget drops the tallies that are full again, and returns how many remain.
+func (t *table) forget(now time.Time) (held int) {
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.Lock()
+		maps.DeleteFunc(s.tallies, func(_ key, held *tally) bool {
+			t := *held
+			t.advance(max(now.UnixNano(), t.at))
+			return t.idle()
+		})
+		if len(s.tallies) < s.peak/4 {
+			s.tallies = maps.Collect(maps.All(s.tallies))
+			s.peak = len(s.tallies)
+		}
+		held += len(s.tallies)
+		s.Unlock()
+	}
+	return held
+}

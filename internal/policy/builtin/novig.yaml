@@ -1,0 +1,66 @@
+# The limits of Novig. Figures are the venue's own unless marked as ours or a
+# third party's.
+#
+# To change it, copy it (wsbroker config policy novig > venue.yaml) and pass the
+# copy to --config. "policy: none" makes the copy stand alone.
+policy: none
+
+default_tier: Standard
+tiers:
+  Standard:
+    # A socket watches at most 2,048 markets. Each channel of a market counts once.
+    subscriptions: 2048
+    account_subscriptions: unlimited
+    # Ours, from the nexus policy.
+    sockets: 5
+    frame_rate: 10
+
+# An event is subscribed to by its name, and counts as its markets.
+market_groups:
+  # FINAL: [FINAL-WINNER, FINAL-SPREAD, FINAL-TOTAL]
+
+budgets:
+  # For each API key, or for the account where a token came without one.
+  place: {scope: key_or_account, capacity: 256, refill: 8/s}
+  cancel: {scope: key_or_account, capacity: 256, refill: 16/s}
+  read: {scope: key_or_account, capacity: 64, refill: 16/s}
+  account: {scope: key_or_account, capacity: 64, refill: 8/s}
+  stream: {scope: key_or_account, capacity: 512, refill: 4/s}
+  history: {scope: key_or_account, capacity: 512, refill: 4/s}
+  # Ours, from the nexus policy: calls with no valid signature.
+  ip:
+    scope: ip
+    capacity: 50
+    refill: 50/s
+    unresolved: {capacity: 5, refill: 5/s}
+
+costs:
+  # The socket's weights are from a third party's copy of the venue's docs.
+  upgrade: {stream: 32}
+  subscribe: {stream: 1} # An account channel.
+  subscribe_to:
+    lifecycle: {stream: {per_item: 1}}
+    trades: {stream: {per_item: 4}}
+    bbo: {stream: {per_item: 8}}
+    book: {stream: {per_item: 16}}
+  unsubscribe: {stream: 1}
+  # Ours: the names that a REST gateway charges, and the base of history, whose items are pages.
+  requests:
+    order.place: {place: {per_item: 1}}
+    order.cancel: {cancel: {per_item: 1}}
+    account: {account: 1}
+    history: {history: {base: 1, per_item: 1}}
+    "*": {read: 1}
+  unauthenticated:
+    "*": {ip: 1}
+
+channels:
+  lifecycle: {scope: market, kind: events}
+  trades: {scope: market, kind: events}
+  bbo: {scope: market, kind: state}
+  book: {scope: market, kind: state}
+  # Ours, from the nexus policy.
+  orders: {scope: account, kind: events}
+  fills: {scope: account, kind: events}
+  positions: {scope: account, kind: state}
+  balances: {scope: account, kind: state}

@@ -19,6 +19,11 @@ const (
 	SubscriptionLimit    Code = "subscription_limit_exceeded"
 	RateLimit            Code = "rate_limit_exceeded"
 	AdmissionUnavailable Code = "admission_unavailable"
+	UnknownMethod        Code = "unknown_method"
+	CapacityExceeded     Code = "capacity_exceeded"
+	BackendUnavailable   Code = "backend_unavailable"
+	BackendTimeout       Code = "backend_timeout"
+	BackendError         Code = "backend_error"
 )
 
 // The codes that only HTTP answers carry.

@@ -15,6 +15,8 @@ type Refusal struct {
 	Message    string        `json:"message,omitempty"`
 	Scope      string        `json:"scope,omitempty"`
 	Limit      int           `json:"limit,omitempty"`
+	Tier       string        `json:"tier,omitempty"`
+	Bucket     string        `json:"bucket,omitempty"`
 }
 
 // Refuse makes a Refusal.

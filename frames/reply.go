@@ -31,6 +31,17 @@ func (t Topic) fields() topicFields {
 // An Answer is what every reply to one request carries. Its methods return whole WebSocket frames.
 type Answer struct {
 	ID json.RawMessage `json:"id,omitempty"`
+	// RateLimit is nil if the request was free.
+	RateLimit *BudgetStatus `json:"rate_limit,omitempty"`
+}
+
+// A BudgetStatus is what is left of a budget, so that a client can pace itself.
+type BudgetStatus struct {
+	Bucket          string  `json:"bucket"`
+	Capacity        int     `json:"capacity"`
+	RefillPerMinute float64 `json:"refill_tokens_per_minute"`
+	Remaining       int     `json:"remaining"`
+	FullAfterMS     int64   `json:"full_after_ms"`
 }
 
 // Subscribed acknowledges a subscription whose live events start after seq.
@@ -58,6 +69,18 @@ func (a Answer) Pong() []byte {
 		Op string `json:"op"`
 		Answer
 	}{"pong", a})
+}
+
+// Response carries the backend's reply to a command. result must be valid JSON, or empty for null.
+func (a Answer) Response(result json.RawMessage) []byte {
+	if len(result) == 0 {
+		result = nil
+	}
+	return text(struct {
+		Op     string          `json:"op"`
+		Result json.RawMessage `json:"result"`
+		Answer
+	}{"response", result, a})
 }
 
 // Error refuses the request.

@@ -11,6 +11,7 @@ const (
 	OpSubscribe   = "subscribe"
 	OpUnsubscribe = "unsubscribe"
 	OpPing        = "ping"
+	OpRequest     = "request"
 )
 
 // MaxSeq is the highest sequence number: the largest integer that every JSON parser keeps exact.
@@ -27,6 +28,8 @@ type Request struct {
 	Market  *string         `json:"market"`
 	Markets []string        `json:"markets"`
 	Since   Cursors         `json:"since"`
+	Method  string          `json:"method"`
+	Params  json.RawMessage `json:"params"`
 }
 
 // ParseRequest decodes a message. A request that it refuses still carries its id, if that could be read.

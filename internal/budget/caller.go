@@ -41,8 +41,9 @@ type draw struct {
 	size   policy.Size
 	tokens float64
 	shard  uint8
-	// tally is a working copy, valid while the shard is locked.
+	// While the shard is locked, tally is a working copy of held, which is nil for a full budget.
 	tally tally
+	held  *tally
 }
 
 func (d *draw) capacity() float64 { return float64(d.size.Capacity) }

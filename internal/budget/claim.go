@@ -21,9 +21,10 @@ import (
 type claim struct {
 	rank  rank
 	round uint64
+	at    int64
 	// room is what the budget had left after this draw. Debits that rank ahead come out of it.
 	room float64
-	// owed is the refill that the tally has missed because debits arrived late.
+	// owed is the refill that debits which arrived late, or were made after this one, could count on.
 	owed float64
 }
 
@@ -73,7 +74,7 @@ func (e *exchange) announce(draws []draw) []*claim {
 	claims := make([]*claim, len(draws))
 	for i := range draws {
 		d, s := &draws[i], &e.table.shards[draws[i].shard]
-		claims[i] = &claim{rank{stamp, e.id}, e.round, d.capacity() - d.tally.used, d.tally.owed()}
+		claims[i] = &claim{rank{stamp, e.id}, e.round, d.tally.at, d.capacity() - d.tally.used, d.tally.owed()}
 		if s.claims == nil {
 			s.claims = map[key][]*claim{}
 		}
@@ -127,8 +128,10 @@ func (t *table) apply(now time.Time, from string, r *record, late time.Duration)
 	s := &t.shards[t.shardOf(&r.key)]
 	s.Lock()
 	defer s.Unlock()
-	held := s.load(r.key, now.UnixNano())
-	defer s.store(r.key, &held)
+	d := draw{key: r.key}
+	s.load(&d, now.UnixNano())
+	defer s.store(&d)
+	held := &d.tally
 	if r.Penalty > 0 {
 		held.penaltyEnd = max(held.penaltyEnd, held.at+int64(r.Penalty-late))
 	}
@@ -153,7 +156,8 @@ func (t *table) apply(now time.Time, from string, r *record, late time.Duration)
 	held.used += tokens
 	for _, c := range s.claims[r.key] {
 		if (rank{r.Stamp, from}).ahead(c.rank) {
-			c.room, c.owed = c.room-tokens, max(c.owed, held.owed())
+			c.room -= tokens
+			c.owed = max(c.owed, held.owed()+held.rate*time.Duration(held.at-c.at).Seconds())
 		}
 	}
 }

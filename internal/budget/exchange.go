@@ -18,7 +18,7 @@ const (
 	heartbeat = 500 * time.Millisecond
 	peerLease = 3 * time.Second
 
-	// minLag covers the network's least delay, which timestamps cannot tell from a clock's offset.
+	// The least and the most lateness of a peer's debit that a bucket makes up for.
 	minLag = 10 * time.Millisecond
 	maxLag = 500 * time.Millisecond
 
@@ -191,13 +191,13 @@ func (e *exchange) receive(data []byte) {
 		return
 	}
 	now := time.Now()
-	p, offset := e.greet(now, &m)
+	p, skew := e.greet(now, &m)
 	if p == nil {
 		return
 	}
 	for i := range m.Records {
 		if r := &m.Records[i]; r.shared() && r.Rate >= 0 && (r.For == "" || r.For == e.id) {
-			e.table.apply(now, m.From, r, max(time.Duration(now.UnixNano()-r.At)-offset, 0)+minLag)
+			e.table.apply(now, m.From, r, max(time.Duration(now.UnixNano()-r.At)-skew, 0))
 		}
 	}
 
@@ -237,7 +237,7 @@ func (e *exchange) greet(now time.Time, m *message) (*peer, time.Duration) {
 	for i := range m.Records {
 		e.clock = max(e.clock, m.Records[i].Stamp)
 	}
-	return p, p.offset
+	return p, p.skew()
 }
 
 // briefNewcomers sends each replica that joins, or returns, what has been
@@ -269,9 +269,11 @@ func (e *exchange) brief(id string, s *shard) (records int) {
 	defer e.mu.Unlock()
 	now := time.Now().UnixNano()
 	for k := range s.tallies {
+		d := draw{key: k}
+		s.load(&d, now)
 		// A bucket that is full within a second is not worth the risk of counting a debit twice.
-		if t := s.load(k, now); t.used > t.rate || t.penaltyEnd > now {
-			e.enqueue(&draw{key: k, tally: t}, record{For: id, Tokens: t.used, Penalty: time.Duration(max(t.penaltyEnd-now, 0))})
+		if t := &d.tally; t.used > t.rate || t.penaltyEnd > now {
+			e.enqueue(&d, record{For: id, Tokens: t.used, Penalty: time.Duration(max(t.penaltyEnd-now, 0))})
 			records++
 		}
 	}

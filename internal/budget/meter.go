@@ -33,10 +33,10 @@ type Result struct {
 }
 
 // Metered reports whether any budget applied.
-func (r *Result) Metered() bool { return r.Bucket != "" }
+func (r Result) Metered() bool { return r.Bucket != "" }
 
 // Refused reports whether the operation must not go ahead.
-func (r *Result) Refused() bool { return r.RetryAfter > 0 }
+func (r Result) Refused() bool { return r.RetryAfter > 0 }
 
 // Charge takes an operation's weight from each of its budgets, or from none.
 // If a shared budget is nearly spent, it waits for one round trip to the other
@@ -130,10 +130,14 @@ func (m *Meter) refuse(d *draw, result *Result) {
 }
 
 func tightest(draws []draw) (result Result) {
+	var least *draw
 	for i := range draws {
-		if status := draws[i].status(); i == 0 || status.Remaining < result.Remaining {
-			result.Status = status
+		if least == nil || draws[i].remaining() < least.remaining() {
+			least = &draws[i]
 		}
+	}
+	if least != nil {
+		result.Status = least.status()
 	}
 	return result
 }

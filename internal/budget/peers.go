@@ -28,6 +28,13 @@ func (p *peer) observe(now time.Time, sent int64) {
 	p.heard, p.offset = now, offset
 }
 
+// skew is the part of the offset that is put down to the peer's clock, and not
+// to the network. Timestamps cannot tell the two apart, so it errs towards
+// delay, which favours the client.
+func (p *peer) skew() time.Duration {
+	return p.offset - min(max(p.offset, 0), maxLag/2) - minLag
+}
+
 // quorum returns how many peers a claim waits for, and the last round that they have all confirmed.
 func (e *exchange) quorum() (peers int, confirmed uint64) {
 	confirmed = math.MaxUint64

@@ -7,33 +7,32 @@ import (
 	"slices"
 	"time"
 
+	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
-// Status is what is left of one budget. Its JSON is the rate_limit object of the socket.
-type Status struct {
-	Bucket          string  `json:"bucket"`
-	Capacity        int     `json:"capacity"`
-	RefillPerMinute float64 `json:"refill_tokens_per_minute"`
-	Remaining       int     `json:"remaining"`
-	FullAfterMs     int64   `json:"full_after_ms"`
-}
+// Status is what is left of one budget.
+type Status = frames.BudgetStatus
 
 func (d *draw) status() Status {
-	s := Status{
+	return Status{
 		Bucket:          d.key.Budget,
 		Capacity:        int(d.size.Capacity),
 		RefillPerMinute: math.Round(d.size.PerSecond()*60e9) / 1e9,
-		FullAfterMs:     Millis(d.tally.wait(d.capacity(), d.capacity())),
+		FullAfterMS:     millis(d.tally.wait(d.capacity(), d.capacity())),
+		Remaining:       d.remaining(),
 	}
-	if d.tally.at >= d.tally.penaltyEnd {
-		s.Remaining = int(max(0, d.capacity()-d.tally.spent()+epsilon))
-	}
-	return s
 }
 
-// Millis rounds up, so that a client that waits this long has waited enough.
-func Millis(d time.Duration) int64 {
+func (d *draw) remaining() int {
+	if d.tally.at < d.tally.penaltyEnd {
+		return 0
+	}
+	return int(max(0, d.capacity()-d.tally.spent()+epsilon))
+}
+
+// millis rounds up, so that a client that waits this long has waited enough.
+func millis(d time.Duration) int64 {
 	return int64((d + time.Millisecond - 1) / time.Millisecond)
 }
 
@@ -42,8 +41,8 @@ type Usage struct {
 	Status
 	Scope     policy.Scope `json:"scope"`
 	Market    string       `json:"market,omitempty"`
-	WindowMs  int64        `json:"window_ms,omitempty"`
-	PenaltyMs int64        `json:"penalty_ms,omitempty"`
+	WindowMS  int64        `json:"window_ms,omitempty"`
+	PenaltyMS int64        `json:"penalty_ms,omitempty"`
 }
 
 // Usage reports the budgets that op charges the caller, and changes nothing.
@@ -53,7 +52,7 @@ func (m *Meter) Usage(now time.Time, caller *Caller, op policy.Operation) []Usag
 	usage := make([]Usage, len(draws))
 	for i := range draws {
 		d := &draws[i]
-		usage[i] = Usage{d.status(), d.scope, d.key.Market, Millis(time.Duration(d.size.Window)), Millis(time.Duration(d.size.Penalty))}
+		usage[i] = Usage{d.status(), d.scope, d.key.Market, millis(time.Duration(d.size.Window)), millis(time.Duration(d.size.Penalty))}
 	}
 	return usage
 }

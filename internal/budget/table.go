@@ -42,7 +42,7 @@ func (t *table) open(draws []draw, now int64) (locked uint64) {
 	}
 	for i := range draws {
 		d := &draws[i]
-		d.tally = t.shards[d.shard].load(d.key, now)
+		t.shards[d.shard].load(d, now)
 		d.tally.adopt(&d.size)
 	}
 	return locked
@@ -51,29 +51,28 @@ func (t *table) open(draws []draw, now int64) (locked uint64) {
 // close stores the draws' tallies and unlocks their shards.
 func (t *table) close(draws []draw, locked uint64) {
 	for i := range draws {
-		t.shards[draws[i].shard].store(draws[i].key, &draws[i].tally)
+		t.shards[draws[i].shard].store(&draws[i])
 	}
 	for ; locked != 0; locked &= locked - 1 {
 		t.shards[bits.TrailingZeros64(locked)].Unlock()
 	}
 }
 
-func (s *shard) load(k key, now int64) (t tally) {
-	if held := s.tallies[k]; held != nil {
-		t = *held
+func (s *shard) load(d *draw, now int64) {
+	if d.held, d.tally = s.tallies[d.key], (tally{}); d.held != nil {
+		d.tally = *d.held
 	}
-	t.advance(now)
-	return t
+	d.tally.advance(now)
 }
 
-func (s *shard) store(k key, t *tally) {
-	if held := s.tallies[k]; held != nil {
-		*held = *t
-	} else if !t.idle() {
+func (s *shard) store(d *draw) {
+	if d.held != nil {
+		*d.held = d.tally
+	} else if !d.tally.idle() {
 		if s.tallies == nil {
 			s.tallies = map[key]*tally{}
 		}
-		s.tallies[k] = new(*t)
+		s.tallies[d.key] = new(d.tally)
 		s.peak = max(s.peak, len(s.tallies))
 	}
 }

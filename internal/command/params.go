@@ -1,0 +1,59 @@
+package command
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+
+	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// inspect reads what a command's price depends on out of its params, which are
+// valid JSON or empty. JSON parsers disagree on repeated fields and on letter
+// case, so a client could show the broker one list and the backend another:
+// every spelling is read, the longest list counts, and markets must agree.
+func inspect(method *policy.Method, params []byte) (items int, market string, refusal *frames.Error) {
+	if !bytes.HasPrefix(params, []byte("{")) {
+		return count(params), "", nil
+	}
+	if method.ItemsField == "" && method.MarketField == "" {
+		return 0, "", nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(params))
+	_, _ = decoder.Token() // The opening brace.
+	for decoder.More() {
+		token, _ := decoder.Token()
+		name, _ := token.(string)
+		var value json.RawMessage
+		if decoder.Decode(&value) != nil {
+			break
+		}
+		switch {
+		case name == "":
+		case strings.EqualFold(name, method.ItemsField):
+			items = max(items, count(value))
+		case strings.EqualFold(name, method.MarketField):
+			var named string
+			if json.Unmarshal(value, &named) != nil || !policy.ValidMarket(named) || market != "" && named != market {
+				return 0, "", frames.Errorf(frames.InvalidMarket, "params.%s is one market: 1 to %d %s", method.MarketField, policy.MaxMarketLength, policy.NameAlphabet)
+			}
+			market = named
+		}
+	}
+	return items, market, nil
+}
+
+// An item is counted, not read.
+type item struct{}
+
+func (*item) UnmarshalJSON([]byte) error { return nil }
+
+// count returns the length of a JSON array, or 0 for anything else.
+func count(list []byte) int {
+	var items []item
+	if json.Unmarshal(list, &items) != nil {
+		return 0
+	}
+	return len(items)
+}

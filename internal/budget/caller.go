@@ -36,9 +36,9 @@ func (k *key) shared() bool {
 
 // A draw is an operation's weight in one tally.
 type draw struct {
-	key    key
-	scope  policy.Scope
-	size   policy.Size
+	key   key
+	scope policy.Scope
+	size
 	tokens float64
 	shard  uint8
 	// While the shard is locked, tally is a working copy of held, which is nil for a full budget.
@@ -46,11 +46,19 @@ type draw struct {
 	held  *tally
 }
 
-func (d *draw) capacity() float64 { return float64(d.size.Capacity) }
+// A size is a policy.Size in the units of a tally. A bucket has a rate, and a fixed window has a window.
+type size struct {
+	capacity, rate  float64
+	window, penalty time.Duration
+}
+
+func sizeOf(s *policy.Size) size {
+	return size{float64(s.Capacity), s.Refill.PerSecond(), time.Duration(s.Window), time.Duration(s.Penalty)}
+}
 
 // resolve finds the tally and size that a budget has for the caller, and reports whether it applies.
 func (c *Caller) resolve(b *policy.Budget, d *draw) bool {
-	d.key, d.scope, d.size = key{Budget: b.Name, Scope: b.Scope}, b.Scope, b.Size
+	d.key, d.scope, d.size = key{Budget: b.Name, Scope: b.Scope}, b.Scope, sizeOf(&b.Size)
 	if b.Scope.ByMarket() {
 		// Calls that name no market share one tally.
 		d.key.Market = c.Market
@@ -72,13 +80,13 @@ func (c *Caller) resolve(b *policy.Budget, d *draw) bool {
 		if c.Key == "" && b.Scope == policy.ScopeKeyOrAccount {
 			d.key.Scope, d.key.Owner = policy.ScopeAccount, c.Account
 		} else if b.KeyRate && c.KeyRate > 0 {
-			d.size = policy.Size{Capacity: policy.Limit(c.KeyRate), Refill: policy.Rate{Tokens: float64(c.KeyRate), Per: policy.Period(time.Second)}, Penalty: b.Penalty}
+			d.capacity, d.rate, d.window = float64(c.KeyRate), float64(c.KeyRate), 0
 		}
 	case policy.ScopeIP, policy.ScopeIPMarket:
 		d.key.Owner = c.IP
 		if c.IP == "" && b.Unresolved.Capacity != 0 {
-			d.size = b.Unresolved
-			return d.size.Capacity != policy.Unlimited
+			d.size = sizeOf(&b.Unresolved)
+			return b.Unresolved.Capacity != policy.Unlimited
 		}
 		// Strangers with no known IP share one tally. Accounts are not made to.
 		return c.IP != "" || c.Account == ""
@@ -86,23 +94,21 @@ func (c *Caller) resolve(b *policy.Budget, d *draw) bool {
 	return d.key.Owner != ""
 }
 
-// plan appends to draws what op takes from each budget that applies, capped at its capacity.
-func (c *Caller) plan(draws []draw, op policy.Operation, items int) []draw {
-parts:
-	for _, part := range op.Parts {
-		var d draw
-		if budget := c.Tier.Budget(part.Budget); budget == nil || !c.resolve(budget, &d) {
+// plan fills room with what op takes from each budget that applies, capped at its capacity.
+func (c *Caller) plan(room *[policy.MaxBudgets]draw, op policy.Operation, items int) []draw {
+	n := 0
+	for i := range op.Parts {
+		part, d := &op.Parts[i], &room[n]
+		if budget := c.Tier.Budget(part.Budget); budget == nil || !c.resolve(budget, d) {
 			continue
 		}
-		d.tokens = min(float64(part.Weight.Of(items)), d.capacity())
 		// A tier may send two parts to one budget.
-		for i := range draws {
-			if same := &draws[i]; same.key.Budget == d.key.Budget {
-				same.tokens = min(same.tokens+d.tokens, d.capacity())
-				continue parts
-			}
+		first := 0
+		for room[first].key.Budget != d.key.Budget {
+			first++
 		}
-		draws = append(draws, d)
+		n, d = max(n, first+1), &room[first]
+		d.tokens = min(d.tokens+float64(part.Weight.Of(items)), d.capacity)
 	}
-	return draws
+	return room[:n]
 }

@@ -57,8 +57,8 @@ func (e *exchange) announce(draws []draw) []*claim {
 			t.unconfirmed = 0
 		}
 		t.unconfirmed, t.round = t.unconfirmed+d.tokens, e.round
-		allowance := d.capacity() / float64(2*(waitsFor+1))
-		if waitsFor > 0 && (t.unconfirmed > allowance || t.used+allowance*float64(waitsFor) > d.capacity()) {
+		allowance := d.capacity / float64(2*(waitsFor+1))
+		if waitsFor > 0 && (t.unconfirmed > allowance || t.used+allowance*float64(waitsFor) > d.capacity) {
 			e.clock = max(e.clock+1, t.at)
 			stamp = e.clock
 		}
@@ -74,7 +74,7 @@ func (e *exchange) announce(draws []draw) []*claim {
 	claims := make([]*claim, len(draws))
 	for i := range draws {
 		d, s := &draws[i], &e.table.shards[draws[i].shard]
-		claims[i] = &claim{rank{stamp, e.id}, e.round, d.tally.at, d.capacity() - d.tally.used, d.tally.owed()}
+		claims[i] = &claim{rank{stamp, e.id}, e.round, d.tally.at, d.capacity - d.tally.used, d.tally.owed()}
 		if s.claims == nil {
 			s.claims = map[key][]*claim{}
 		}
@@ -104,7 +104,7 @@ func (m *Meter) settle(now time.Time, draws []draw, claims []*claim) Result {
 	var result Result
 	for i := range draws {
 		d := &draws[i]
-		if d.tokens > 0 && (d.size.Window == 0 || d.tally.windowEnd == claimedIn[i]) {
+		if d.tokens > 0 && (d.window == 0 || d.tally.windowEnd == claimedIn[i]) {
 			d.tally.used = max(0, d.tally.used-d.tokens)
 			m.exchange.report(d, record{Tokens: -d.tokens})
 		}

@@ -46,7 +46,7 @@ func (m *Meter) Charge(now time.Time, caller *Caller, op policy.Operation, items
 		return Result{}
 	}
 	var room [policy.MaxBudgets]draw
-	draws := caller.plan(room[:0], op, items)
+	draws := caller.plan(&room, op, items)
 	locked := m.table.open(draws, now.UnixNano())
 	result := m.refusal(draws)
 	if result.Refused() {
@@ -68,7 +68,7 @@ func (m *Meter) Charge(now time.Time, caller *Caller, op policy.Operation, items
 // Check answers as Charge would, but debits nothing. A refusal still counts towards a penalty.
 func (m *Meter) Check(now time.Time, caller *Caller, op policy.Operation, items int) Result {
 	var room [policy.MaxBudgets]draw
-	draws := caller.plan(room[:0], op, items)
+	draws := caller.plan(&room, op, items)
 	defer m.table.close(draws, m.table.open(draws, now.UnixNano()))
 	if result := m.refusal(draws); result.Refused() {
 		return result
@@ -80,11 +80,11 @@ func (m *Meter) Check(now time.Time, caller *Caller, op policy.Operation, items 
 // refused, and may leave a budget in debt by up to its capacity.
 func (m *Meter) Surcharge(now time.Time, caller *Caller, op policy.Operation, tokens int) Result {
 	var room [policy.MaxBudgets]draw
-	draws := caller.plan(room[:0], op, 0)
+	draws := caller.plan(&room, op, 0)
 	defer m.table.close(draws, m.table.open(draws, now.UnixNano()))
 	for i := range draws {
 		d := &draws[i]
-		if amount := min(float64(tokens), d.capacity(), 2*d.capacity()-d.tally.used); amount > 0 {
+		if amount := min(float64(tokens), d.capacity, 2*d.capacity-d.tally.used); amount > 0 {
 			d.debit(amount)
 			m.exchange.report(d, record{Tokens: amount})
 		}
@@ -101,14 +101,14 @@ func (m *Meter) Forget(now time.Time) int {
 func (d *draw) debit(tokens float64) {
 	if tokens > 0 {
 		d.tally.used += tokens
-		d.tally.rate = d.size.Refill.PerSecond()
+		d.tally.rate = d.rate
 	}
 }
 
 // refusal returns the longest wait among draws that do not fit, and starts or extends their penalties.
 func (m *Meter) refusal(draws []draw) (result Result) {
 	for i := range draws {
-		if d := &draws[i]; d.tokens > 0 && d.tally.wait(d.tokens, d.capacity()) > 0 {
+		if d := &draws[i]; d.tokens > 0 && d.tally.wait(d.tokens, d.capacity) > 0 {
 			m.refuse(d, &result)
 		}
 	}
@@ -116,15 +116,15 @@ func (m *Meter) refusal(draws []draw) (result Result) {
 }
 
 func (m *Meter) refuse(d *draw, result *Result) {
-	if d.size.Penalty != 0 {
+	if d.penalty != 0 {
 		before := d.tally.penaltyEnd
-		d.tally.penaltyEnd = d.tally.at + int64(d.size.Penalty)
+		d.tally.penaltyEnd = d.tally.at + int64(d.penalty)
 		// A flood of refusals must not become a flood of messages.
 		if step := int64(100 * time.Millisecond); d.tally.penaltyEnd/step != before/step {
-			m.exchange.report(d, record{Penalty: time.Duration(d.size.Penalty)})
+			m.exchange.report(d, record{Penalty: d.penalty})
 		}
 	}
-	if wait := max(d.tally.wait(d.tokens, d.capacity()), 1); wait > result.RetryAfter {
+	if wait := max(d.tally.wait(d.tokens, d.capacity), 1); wait > result.RetryAfter {
 		*result = Result{d.status(), wait}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 // For any two budgets and any schedule: neither gives more than capacity plus
@@ -28,7 +30,7 @@ budgets:
 costs: {requests: {both: {bucket: {per_item: 1}, window: {per_item: 1}}}}
 `, capacity, refill, rapid.SampledFrom([]string{"null", "700ms"}).Draw(rt, "penalty"), count, window)), "")
 		used := func() (sum [2]float64) {
-			draws := c.plan(nil, c.Policy.Request("both"), 1)
+			draws := c.plan(new([policy.MaxBudgets]draw), c.Policy.Request("both"), 1)
 			c.meter.table.close(nil, c.meter.table.open(draws, c.now.UnixNano()))
 			return [2]float64{draws[0].tally.used, draws[1].tally.used}
 		}

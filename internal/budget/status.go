@@ -15,11 +15,15 @@ import (
 type Status = frames.BudgetStatus
 
 func (d *draw) status() Status {
+	perSecond := d.rate
+	if d.window != 0 {
+		perSecond = d.capacity / d.window.Seconds()
+	}
 	return Status{
 		Bucket:          d.key.Budget,
-		Capacity:        int(d.size.Capacity),
-		RefillPerMinute: math.Round(d.size.PerSecond()*60e9) / 1e9,
-		FullAfterMS:     millis(d.tally.wait(d.capacity(), d.capacity())),
+		Capacity:        int(d.capacity),
+		RefillPerMinute: math.Round(perSecond*60e9) / 1e9,
+		FullAfterMS:     millis(d.tally.wait(d.capacity, d.capacity)),
 		Remaining:       d.remaining(),
 	}
 }
@@ -28,7 +32,7 @@ func (d *draw) remaining() int {
 	if d.tally.at < d.tally.penaltyEnd {
 		return 0
 	}
-	return int(max(0, d.capacity()-d.tally.spent()+epsilon))
+	return int(max(0, d.capacity-d.tally.spent()+epsilon))
 }
 
 // millis rounds up, so that a client that waits this long has waited enough.
@@ -47,12 +51,12 @@ type Usage struct {
 
 // Usage reports the budgets that op charges the caller, and changes nothing.
 func (m *Meter) Usage(now time.Time, caller *Caller, op policy.Operation) []Usage {
-	draws := caller.plan(nil, op, 0)
+	draws := caller.plan(new([policy.MaxBudgets]draw), op, 0)
 	defer m.table.close(nil, m.table.open(draws, now.UnixNano()))
 	usage := make([]Usage, len(draws))
 	for i := range draws {
 		d := &draws[i]
-		usage[i] = Usage{d.status(), d.scope, d.key.Market, millis(time.Duration(d.size.Window)), millis(time.Duration(d.size.Penalty))}
+		usage[i] = Usage{d.status(), d.scope, d.key.Market, millis(d.window), millis(d.penalty)}
 	}
 	return usage
 }
@@ -63,7 +67,7 @@ func (m *Meter) Overview(now time.Time, caller *Caller) []Usage {
 	usage := []Usage{}
 	for _, name := range caller.Policy.BudgetsOf(caller.Tier) {
 		op := policy.Operation{Parts: []policy.Part{{Budget: name}}}
-		for _, d := range caller.plan(nil, op, 0) {
+		for _, d := range caller.plan(new([policy.MaxBudgets]draw), op, 0) {
 			inMarket := *caller
 			for _, inMarket.Market = range m.marketsOf(&d) {
 				usage = append(usage, m.Usage(now, &inMarket, op)...)

@@ -39,7 +39,7 @@ func (t *tally) advance(now int64) {
 		t.at, t.windowEnd, t.penaltyEnd = now, t.windowEnd-back, t.penaltyEnd-back
 	}
 	if now > t.at {
-		t.used -= t.rate * time.Duration(now-t.at).Seconds()
+		t.used -= t.rate * seconds(now-t.at)
 		t.at = now
 	}
 	if t.used <= 0 || t.rate == 0 && t.at >= t.windowEnd {
@@ -49,16 +49,16 @@ func (t *tally) advance(now int64) {
 
 // adopt makes an advanced tally follow a size. A bucket keeps a faster refill
 // until it is next debited: what was spent on a high tier drains at that tier's rate.
-func (t *tally) adopt(size *policy.Size) {
-	if window := int64(size.Window); window != 0 {
+func (t *tally) adopt(size *size) {
+	if window := int64(size.window); window != 0 {
 		// Windows follow the clock, so that replicas agree on them without asking.
 		// One that ends later was opened by a replica whose clock is ahead.
 		end := (t.at/window + 1) * window
 		if t.rate != 0 || t.used == 0 || t.windowEnd > end+window {
 			t.rate, t.windowEnd = 0, end
 		}
-	} else if rate := size.Refill.PerSecond(); t.used == 0 || rate > t.rate {
-		t.rate = rate
+	} else if t.used == 0 || size.rate > t.rate {
+		t.rate = size.rate
 	}
 }
 
@@ -66,7 +66,9 @@ func (t *tally) idle() bool {
 	return t.used == 0 && t.at >= t.penaltyEnd
 }
 
-func (t *tally) owed() float64 { return t.rate * t.lag.Seconds() }
+func (t *tally) owed() float64 { return t.rate * seconds(int64(t.lag)) }
+
+func seconds(nanoseconds int64) float64 { return float64(nanoseconds) * 1e-9 }
 
 func (t *tally) spent() float64 { return max(0, t.used-t.owed()) }
 

@@ -44,6 +44,8 @@ type Error struct {
 	Message      string `json:"message"`
 	Scope        string `json:"scope,omitempty"`
 	RetryAfterMS int64  `json:"retry_after_ms,omitempty"`
+	// Budget is the one that refused, if any did. It is sent as the answer's rate_limit.
+	Budget *BudgetStatus `json:"-"`
 }
 
 // Errorf makes an Error. Quote a client's text with %.64q, which also shortens it.

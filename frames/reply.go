@@ -85,6 +85,9 @@ func (a Answer) Response(result json.RawMessage) []byte {
 
 // Error refuses the request.
 func (a Answer) Error(refusal *Error) []byte {
+	if refusal.Budget != nil {
+		a.RateLimit = refusal.Budget
+	}
 	return text(struct {
 		Op string `json:"op"`
 		*Error

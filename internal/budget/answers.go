@@ -19,7 +19,9 @@ func (r Result) Annotate(answer *frames.Answer) *frames.Error {
 	if !r.Refused() {
 		return nil
 	}
-	return frames.Errorf(frames.RateLimit, "%s", r.explain()).RetryAfter(r.RetryAfter)
+	refusal := frames.Errorf(frames.RateLimit, "%s", r.explain()).RetryAfter(r.RetryAfter)
+	refusal.Budget = answer.RateLimit
+	return refusal
 }
 
 // Headers sets both families of rate-limit headers, and returns the 429 to send if the charge was refused.
@@ -44,6 +46,7 @@ func (r Result) Headers(h http.Header, now time.Time, tier *policy.Tier) *frames
 	return refusal
 }
 
+// explain is the same for every refusal by one budget, so that the refusal log counts them as one.
 func (r Result) explain() string {
-	return fmt.Sprintf("the %s budget has %d of %d left; retry in %d ms", r.Bucket, r.Remaining, r.Capacity, millis(r.RetryAfter))
+	return fmt.Sprintf("the %s budget of %d has too little left", r.Bucket, r.Capacity)
 }

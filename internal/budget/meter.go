@@ -93,9 +93,26 @@ func (m *Meter) Surcharge(now time.Time, caller *Caller, op policy.Operation, to
 }
 
 // Forget drops the state of scopes whose budgets are full again, and returns
-// how many are still held. Its owner calls it every few seconds.
+// how many are still held.
 func (m *Meter) Forget(now time.Time) int {
 	return m.table.forget(now)
+}
+
+// ForgetEvery calls Forget on the real clock until stop is called.
+func (m *Meter) ForgetEvery(period time.Duration) (stop func()) {
+	ticker, done := time.NewTicker(period), make(chan struct{})
+	go func() {
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				m.Forget(time.Now())
+			case <-done:
+				return
+			}
+		}
+	}()
+	return func() { close(done) }
 }
 
 func (d *draw) debit(tokens float64) {

@@ -44,6 +44,7 @@ func millis(d time.Duration) int64 {
 type Usage struct {
 	Status
 	Scope     policy.Scope `json:"scope"`
+	KeyID     string       `json:"key_id,omitempty"`
 	Market    string       `json:"market,omitempty"`
 	WindowMS  int64        `json:"window_ms,omitempty"`
 	PenaltyMS int64        `json:"penalty_ms,omitempty"`
@@ -56,7 +57,10 @@ func (m *Meter) Usage(now time.Time, caller *Caller, op policy.Operation) []Usag
 	usage := make([]Usage, len(draws))
 	for i := range draws {
 		d := &draws[i]
-		usage[i] = Usage{d.status(), d.scope, d.key.Market, millis(d.window), millis(d.penalty)}
+		usage[i] = Usage{Status: d.status(), Scope: d.scope, Market: d.key.Market, WindowMS: millis(d.window), PenaltyMS: millis(d.penalty)}
+		if d.key.Scope == policy.ScopeKey || d.key.Scope == policy.ScopeKeyOrAccount {
+			usage[i].KeyID = d.key.Owner
+		}
 	}
 	return usage
 }

@@ -24,6 +24,14 @@ func (l Limit) String() string {
 	return strconv.Itoa(int(l))
 }
 
+// Finite returns nil for Unlimited, which JSON answers give as null.
+func (l Limit) Finite() *int {
+	if l == Unlimited {
+		return nil
+	}
+	return new(int(l))
+}
+
 // Set reads a limit as a config file writes it.
 func (l *Limit) Set(text string) error {
 	if strings.EqualFold(text, "unlimited") {

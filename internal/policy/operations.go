@@ -187,6 +187,8 @@ func (p *Policy) compileCost(ps *Problems, path string, cost Cost) (op Operation
 	for _, name := range sorted(cost) {
 		weight, at := cost[name], path+"."+name
 		p.requireBudget(ps, at, name)
+		namesMarket := strings.HasPrefix(path, "commands.") || strings.HasPrefix(path, "costs.requests.") || strings.HasPrefix(path, "costs.unauthenticated.")
+		ps.Require(namesMarket || !p.Budgets[name].Scope.ByMarket(), at, "is per market, and only a command or a request names exactly one")
 		if weight.SurchargeOnly {
 			ps.Require(weight.Base == 0 && weight.PerItem == 0, at, "surcharge_only cannot have a base or per_item")
 			ps.Require(strings.HasPrefix(path, "commands."), at, "only a command has a surcharge")

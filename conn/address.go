@@ -22,18 +22,18 @@ func (e *Edge) ClientAddress(r *http.Request) Address {
 }
 
 func resolve(peer string, forwardedFor []string, proxies []netip.Prefix) Address {
-	address := parseAddress(peer)
+	address := ParseAddress(peer)
 	hops := strings.Join(forwardedFor, ",")
 	for address.within(proxies) && hops != "" {
 		comma := strings.LastIndexByte(hops, ',')
-		address = parseAddress(strings.TrimSpace(hops[comma+1:]))
+		address = ParseAddress(strings.TrimSpace(hops[comma+1:]))
 		hops = hops[:max(comma, 0)]
 	}
 	return address
 }
 
-// parseAddress takes an IP with or without a port, as proxies write both.
-func parseAddress(text string) Address {
+// ParseAddress takes an IP with or without a port, as proxies write both.
+func ParseAddress(text string) Address {
 	ip, err := netip.ParseAddr(strings.Trim(text, "[]"))
 	if err != nil {
 		withPort, _ := netip.ParseAddrPort(text)
@@ -67,7 +67,8 @@ func (a Address) String() string {
 	}
 }
 
-func (a Address) socketCap(cfg *config.Config) policy.Limit {
+// SocketCap is the most sockets that the address may hold.
+func (a Address) SocketCap(cfg *config.Config) policy.Limit {
 	limit, narrowest := cfg.Sockets.PerIP, -1
 	for _, override := range cfg.Sockets.PerIPOverrides {
 		if override.CIDR.Contains(a.ip) && override.CIDR.Bits() > narrowest {
@@ -77,7 +78,8 @@ func (a Address) socketCap(cfg *config.Config) policy.Limit {
 	return limit
 }
 
-func (a Address) upgradeRate(cfg *config.Config) policy.Limit {
+// UpgradeRate is the attempts a second that the address may make.
+func (a Address) UpgradeRate(cfg *config.Config) policy.Limit {
 	if !a.Resolved() {
 		return cfg.Sockets.UnresolvedUpgradeRate
 	}

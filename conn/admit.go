@@ -46,7 +46,7 @@ func (e *Edge) admit(w http.ResponseWriter, r *http.Request, s *socket) (refusal
 	if e.parts.Feed.Warming() {
 		return frames.Unavailable("this replica is starting")
 	}
-	if wait := e.attempts.take(s.address, s.address.upgradeRate(cfg), now); wait > 0 {
+	if wait := e.attempts.take(s.address, s.address.UpgradeRate(cfg), now); wait > 0 {
 		refusal = frames.Refuse(http.StatusTooManyRequests, frames.HTTPRateLimit, "too many upgrade attempts from this IP")
 		refusal.RetryAfter = wait
 		return refusal
@@ -63,6 +63,9 @@ func (e *Edge) admit(w http.ResponseWriter, r *http.Request, s *socket) (refusal
 	}
 	if _, banned := e.parts.Directory.Banned(s.grant.Account, now); banned {
 		return frames.Refuse(http.StatusForbidden, frames.AccountBanned, "the account is banned")
+	}
+	if accepted, refusal = s.chargeUpgrade(w, cfg, accepted); refusal != nil {
+		return refusal
 	}
 	seat, refusal := e.seat(ctx, s, cfg)
 	if refusal != nil {
@@ -102,7 +105,7 @@ func (e *Edge) identify(ctx context.Context, token string, address Address, cfg 
 func (e *Edge) seat(ctx context.Context, s *socket, cfg *config.Config) (ledger.Seat, *frames.Refusal) {
 	seat, err := e.parts.Ledger.Seat(ctx, ledger.Claim{
 		IP:           s.address.String(),
-		IPLimit:      int(s.address.socketCap(cfg)),
+		IPLimit:      int(s.address.SocketCap(cfg)),
 		Account:      s.grant.Account,
 		AccountLimit: int(s.chooseTier(cfg).Sockets),
 		Anonymous:    s.anonymous(),

@@ -16,6 +16,8 @@ import (
 
 	"github.com/wsbroker/wsbroker/fanout"
 	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/budget"
+	"github.com/wsbroker/wsbroker/internal/command"
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/ledger"
 	"github.com/wsbroker/wsbroker/internal/metrics"
@@ -29,6 +31,8 @@ type Parts struct {
 	Issuer    *tokens.Issuer
 	Hub       *fanout.Hub
 	Feed      *fanout.Feed
+	Budgets   *budget.Meter
+	Commands  *command.Forwarder
 	Metrics   *metrics.Metrics
 	Log       zerolog.Logger
 }

@@ -40,7 +40,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		cfg, peer := l.edge.Settings(), parseAddress(tcp.RemoteAddr().String())
+		cfg, peer := l.edge.Settings(), ParseAddress(tcp.RemoteAddr().String())
 		connection, trusted := tcp, peer.within(cfg.TrustedProxies)
 		if trusted && cfg.ProxyProtocol {
 			connection = proxyproto.NewConn(tcp, proxyproto.WithPolicy(proxyproto.REQUIRE), proxyproto.SetReadHeaderTimeout(headerTimeout))
@@ -48,7 +48,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 		if l.tls != nil {
 			connection = tls.Server(&cipherConn{Conn: connection}, l.tls)
 		}
-		if trusted || l.count(connection, peer, max(maxPending, int(peer.socketCap(cfg)))) {
+		if trusted || l.count(connection, peer, max(maxPending, int(peer.SocketCap(cfg)))) {
 			return connection, nil
 		}
 		l.edge.parts.Metrics.Drops.WithLabelValues("pending_connections").Inc()

@@ -60,6 +60,8 @@ func (s *socket) carryOut(t task, rules subs.Rules) *frames.Error {
 		return s.subs.Subscribe(t.request, rules)
 	case t.request.Op == frames.OpUnsubscribe:
 		return s.subs.Unsubscribe(t.request, rules)
+	case t.request.Op == frames.OpRequest:
+		return s.forward(t.request)
 	case t.request.Op == frames.OpPing:
 		s.out.Put(t.request.Answer().Pong())
 	default:
@@ -70,5 +72,5 @@ func (s *socket) carryOut(t task, rules subs.Rules) *frames.Error {
 
 func (s *socket) rules() subs.Rules {
 	cfg := s.edge.Settings()
-	return subs.Rules{Policy: &cfg.Policy, Tier: s.tier.Load(), MaxPerSocket: cfg.Sockets.MaxSubscriptions, Anonymous: s.anonymous()}
+	return subs.Rules{Policy: &cfg.Policy, Tier: s.tier.Load(), MaxPerSocket: cfg.Sockets.MaxSubscriptions, Anonymous: s.anonymous(), Payer: s}
 }

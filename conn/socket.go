@@ -37,6 +37,7 @@ type socket struct {
 	firstByte [1]byte
 	meter     frames.Meter
 	restored  int
+	spending  *spending
 	paused    time.Duration // spent on requests, and not reading
 
 	mu     sync.Mutex // guards timer, and holds back a close while the socket opens

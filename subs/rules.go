@@ -14,6 +14,12 @@ type Rules struct {
 	// MaxPerSocket binds on every tier.
 	MaxPerSocket int
 	Anonymous    bool
+	Payer        Payer
+}
+
+// A Payer charges a request to the socket's budgets, and notes on its answer what is left. No items cost nothing.
+type Payer interface {
+	Pay(op policy.Operation, items int, answer *frames.Answer) *frames.Error
 }
 
 func (r Rules) socketCeiling() int { return min(r.MaxPerSocket, int(r.Tier.Subscriptions)) }
@@ -21,7 +27,7 @@ func (r Rules) socketCeiling() int { return min(r.MaxPerSocket, int(r.Tier.Subsc
 // topics returns the distinct topics that a subscribe names, or why it may not name them.
 func (r Rules) topics(request frames.Request) ([]frames.Topic, *frames.Error) {
 	channel, declared := r.Policy.Channels[request.Channel]
-	topics, refusal := named(request)
+	topics, refusal := r.named(request)
 	switch {
 	case request.Channel == "":
 		return nil, frames.Errorf(frames.InvalidFrame, "channel is missing")
@@ -46,8 +52,9 @@ func (r Rules) topics(request frames.Request) ([]frames.Topic, *frames.Error) {
 	return topics, nil
 }
 
-// named returns a request's distinct topics, at least one, whatever the policy says of them.
-func named(request frames.Request) ([]frames.Topic, *frames.Error) {
+// named returns a request's distinct topics, at least one, whether or not they may be
+// subscribed to. A market group stands for its markets.
+func (r Rules) named(request frames.Request) ([]frames.Topic, *frames.Error) {
 	markets := request.Markets
 	switch {
 	case request.Market != nil:
@@ -63,10 +70,22 @@ func named(request frames.Request) ([]frames.Topic, *frames.Error) {
 		if !policy.ValidMarket(market) {
 			return nil, frames.Errorf(frames.InvalidMarket, "%.64q is not 1 to %d %s", market, policy.MaxMarketLength, policy.NameAlphabet)
 		}
-		if !listed[market] {
-			listed[market] = true
-			topics = append(topics, frames.Topic{Channel: request.Channel, Market: market})
+		if listed[market] {
+			continue
 		}
+		members, isGroup := r.Policy.MarketGroups[market]
+		if !isGroup {
+			members = []string{market}
+		} else if request.Since.For(market) != nil {
+			return nil, frames.Errorf(frames.InvalidFrame, "%s is a group, so since is an object of numbers by market", market)
+		}
+		for _, member := range members {
+			if !listed[member] {
+				listed[member] = true
+				topics = append(topics, frames.Topic{Channel: request.Channel, Market: member})
+			}
+		}
+		listed[market] = true
 	}
 	return topics, nil
 }

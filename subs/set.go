@@ -42,11 +42,16 @@ func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
 		return nil
 	}
 
+	answer := request.Answer()
 	if added := s.countNew(topics); added > 0 {
 		if ceiling := rules.socketCeiling(); len(s.held)+added > ceiling {
 			return frames.Errorf(frames.SubscriptionLimit, "the connection holds %d of %d", len(s.held), ceiling).In("connection")
 		}
 		if refusal := s.quota.take(added, rules); refusal != nil {
+			return refusal
+		}
+		if refusal := rules.Payer.Pay(rules.Policy.Subscribe(request.Channel), added, &answer); refusal != nil {
+			s.quota.giveBack(added)
 			return refusal
 		}
 	}
@@ -63,7 +68,7 @@ func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
 		if since != nil && !reached {
 			reached = s.feed.Reach(key, *since)
 		}
-		s.held[topic] = s.receiver.Join(key, since, s.held[topic], request.Answer())
+		s.held[topic] = s.receiver.Join(key, since, s.held[topic], answer)
 	}
 	return nil
 }
@@ -85,13 +90,17 @@ func (s *Set) Unsubscribe(request frames.Request, rules Rules) *frames.Error {
 		return nil
 	}
 	// What is held can always be left, even if a reload has taken it out of the policy.
-	topics, refusal := named(request)
+	topics, refusal := rules.named(request)
 	if refusal != nil || s.countNew(topics) == len(topics) {
 		if topics, refusal = rules.topics(request); refusal != nil {
 			return refusal
 		}
 	}
 
+	answer := request.Answer()
+	if refusal := rules.Payer.Pay(rules.Policy.Unsubscribe(), len(topics)-s.countNew(topics), &answer); refusal != nil {
+		return refusal
+	}
 	before := len(s.held)
 	for _, topic := range topics {
 		if sub := s.held[topic]; sub != nil {
@@ -102,7 +111,7 @@ func (s *Set) Unsubscribe(request frames.Request, rules Rules) *frames.Error {
 	// Before the ack, so that the client can use the room on another socket as soon as it reads it.
 	s.quota.giveBack(before - len(s.held))
 	for _, topic := range topics {
-		s.sink.Put(request.Answer().Unsubscribed(topic))
+		s.sink.Put(answer.Unsubscribed(topic))
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ type commands struct {
 	Token   tokenCmd   `cmd:"" help:"Print a stream token, minted through the admin listener."`
 	Tail    tailCmd    `cmd:"" help:"Subscribe and print events as JSON lines, resuming after a disconnect."`
 	Load    loadCmd    `cmd:"" help:"Drive a broker with many clients, and check and time what they receive."`
+	Config  configCmd  `cmd:"" help:"Check or print settings, or print a built-in policy."`
 	Health  healthCmd  `cmd:"" help:"Exit 0 if a broker is ready, for container health checks."`
 	Version versionCmd `cmd:"" help:"Print the version."`
 }

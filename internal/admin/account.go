@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/wsbroker/wsbroker/conn"
+	"github.com/wsbroker/wsbroker/internal/budget"
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
@@ -20,11 +21,12 @@ type accountView struct {
 	Account string `json:"account"`
 	Tier    string `json:"tier"`
 	// TierSource is override, token or default.
-	TierSource string        `json:"tier_source"`
-	Ban        *banView      `json:"ban"`
-	Limits     []limitView   `json:"limits"`
-	Sockets    []socketView  `json:"sockets"`
-	Refusals   []refusalView `json:"refusals"`
+	TierSource string         `json:"tier_source"`
+	Ban        *banView       `json:"ban"`
+	Limits     []limitView    `json:"limits"`
+	Budgets    []budget.Usage `json:"budgets"`
+	Sockets    []socketView   `json:"sockets"`
+	Refusals   []refusalView  `json:"refusals"`
 }
 
 type limitView struct {
@@ -93,11 +95,12 @@ func (a *Admin) account(r *http.Request) (accountView, error) {
 		fullest = max(fullest, socket.SubscriptionCount)
 	}
 	view.Limits = []limitView{
-		{"sockets", sockets, finite(tier.Sockets)},
-		{"account_subscriptions", subscriptions, finite(tier.AccountSubscriptions)},
-		{"socket_subscriptions", &fullest, finite(min(tier.Subscriptions, policy.Limit(a.Edge.Settings().Sockets.MaxSubscriptions)))},
-		{"frame_rate", nil, finite(tier.FrameRate)},
+		{"sockets", sockets, tier.Sockets.Finite()},
+		{"account_subscriptions", subscriptions, tier.AccountSubscriptions.Finite()},
+		{"socket_subscriptions", &fullest, min(tier.Subscriptions, policy.Limit(a.Edge.Settings().Sockets.MaxSubscriptions)).Finite()},
+		{"frame_rate", nil, tier.FrameRate.Finite()},
 	}
+	view.Budgets = a.budgetsOf(&view)
 	return view, nil
 }
 
@@ -114,11 +117,4 @@ func (a *Admin) tierOf(view *accountView) *policy.Tier {
 	}
 	view.Tier = tier.Name
 	return tier
-}
-
-func finite(limit policy.Limit) *int {
-	if limit == policy.Unlimited {
-		return nil
-	}
-	return new(int(limit))
 }

@@ -52,6 +52,7 @@ func (a *Admin) Handler() (http.Handler, error) {
 	guarded := http.NewServeMux()
 	guarded.Handle("GET /admin/status", route(a.status))
 	guarded.Handle("POST /admin/tokens", route(a.mint))
+	guarded.HandleFunc("POST /admin/charge", a.charge)
 	guarded.Handle("POST /admin/keys", route(a.createKey))
 	guarded.Handle("GET /admin/keys", route(a.listKeys))
 	guarded.Handle("DELETE /admin/keys/{key_id}", route(a.deleteKey))

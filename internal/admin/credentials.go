@@ -31,13 +31,16 @@ type keyView struct {
 	KeyID     string    `json:"key_id"`
 	Account   string    `json:"account"`
 	CreatedAt time.Time `json:"created_at"`
+	// RequestRate is absent if the key has the policy's default.
+	RequestRate int `json:"request_rate,omitempty"`
 	// Secret is shown once, when the key is made.
 	Secret string `json:"secret,omitempty"`
 }
 
 func (a *Admin) createKey(r *http.Request) (keyView, error) {
 	body, err := decode[struct {
-		Account string `json:"account"`
+		Account     string `json:"account"`
+		RequestRate *int   `json:"request_rate"`
 	}](r)
 	if err != nil {
 		return keyView{}, err
@@ -47,17 +50,23 @@ func (a *Admin) createKey(r *http.Request) (keyView, error) {
 		return keyView{}, err
 	}
 	key := tokens.NewKey(account, time.Now().UTC())
+	if body.RequestRate != nil {
+		key.RequestRate = *body.RequestRate
+		if err := a.checkKeyRate(key.RequestRate); err != nil {
+			return keyView{}, err
+		}
+	}
 	if err := a.Directory.PutKey(r.Context(), key); err != nil {
 		return keyView{}, err
 	}
 	a.audit(r).Str("account", account).Str("key_id", key.ID).Msg("created an API key")
-	return keyView{KeyID: key.ID, Account: account, CreatedAt: key.Created, Secret: key.Secret}, nil
+	return keyView{KeyID: key.ID, Account: account, CreatedAt: key.Created, RequestRate: key.RequestRate, Secret: key.Secret}, nil
 }
 
 func (a *Admin) listKeys(*http.Request) ([]keyView, error) {
 	views := []keyView{}
 	for _, key := range a.Directory.Keys() {
-		views = append(views, keyView{KeyID: key.ID, Account: key.Account, CreatedAt: key.Created})
+		views = append(views, keyView{KeyID: key.ID, Account: key.Account, CreatedAt: key.Created, RequestRate: key.RequestRate})
 	}
 	return views, nil
 }

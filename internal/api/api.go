@@ -7,44 +7,41 @@ import (
 
 	"github.com/wsbroker/wsbroker/conn"
 	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/budget"
 	"github.com/wsbroker/wsbroker/tokens"
 )
 
 // An API serves clients.
 type API struct {
-	Edge   *conn.Edge
-	Issuer *tokens.Issuer
+	conn.Parts
+	Edge *conn.Edge
 }
 
 // Handler routes the public listener.
 func (a *API) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/ws", a.Edge)
-	mux.HandleFunc("POST /ws/token", a.mint)
+	mux.Handle(mintRoute, a.signed(a.mint))
+	mux.Handle("GET /account/rate-limit", a.signed(a.rateLimit))
+	mux.Handle("GET /api/v1/account/rate-limit", a.signed(a.rateLimit))
+	mux.Handle("GET /limits", a.signed(a.limits))
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		frames.Refuse(http.StatusNotFound, "not_found", "no such route; get a token from POST /ws/token, then connect to /ws").Write(w)
 	})
 	return mux
 }
 
-func (a *API) mint(w http.ResponseWriter, r *http.Request) {
-	// A replica that has yet to join its cluster knows no keys, and would call a good one bad.
-	if err := a.Issuer.Ready(); err != nil {
-		a.refuse(w, "", frames.Unavailable(err.Error()))
-		return
-	}
+func (a *API) mint(w http.ResponseWriter, _ *http.Request, caller *budget.Caller) {
 	now := time.Now()
-	key, signed := a.Issuer.Authenticate(r, now)
-	if !signed {
-		a.refuse(w, "", frames.Refuse(http.StatusUnauthorized, frames.Unauthorized, ""))
+	if refusal := a.Budgets.Charge(now, caller, caller.Policy.Request(mintRoute), 0).Headers(w.Header(), now, caller.Tier); refusal != nil {
+		a.refuse(w, caller.Account, refusal)
 		return
 	}
-	minted, err := a.Issuer.Mint(tokens.Grant{Account: key.Account, KeyID: key.ID}, now)
+	minted, err := a.Issuer.Mint(tokens.Grant{Account: caller.Account, KeyID: caller.Key}, now)
 	if err != nil {
-		a.refuse(w, key.Account, frames.Unavailable(err.Error()))
+		a.refuse(w, caller.Account, frames.Unavailable(err.Error()))
 		return
 	}
-	w.Header().Set("Cache-Control", "no-store")
 	frames.WriteJSON(w, http.StatusOK, minted)
 }
 

@@ -97,6 +97,10 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 	}
 	b.onClose(b.parts.Issuer.Close)
 
+	if err := b.startBudgets(cfg); err != nil {
+		return err
+	}
+
 	b.parts.Hub = fanout.NewHub(cfg, b.parts.Metrics)
 	b.onClose(b.parts.Hub.Close)
 	b.parts.Feed = fanout.StartFeed(b.parts.Hub, cfg, b.Bus.Dial, log)
@@ -115,7 +119,7 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 	// The admin listener has no write timeout, which would cut a CPU profile short.
 	b.serve(private, &http.Server{Handler: adminRoutes})
 	layered := b.edge.Listen(public, b.certificate.config())
-	publicRoutes := (&api.API{Edge: b.edge, Issuer: b.parts.Issuer}).Handler()
+	publicRoutes := (&api.API{Parts: b.parts, Edge: b.edge}).Handler()
 	b.serve(layered, &http.Server{Handler: publicRoutes, ConnState: layered.ConnState, WriteTimeout: requestTimeout})
 	return nil
 }

@@ -33,5 +33,6 @@ func (b *Broker) reload(load func() (*config.Config, error)) (needRestart []stri
 	}
 	b.parts.Hub.SetChannels(cfg.Channels)
 	b.edge.Configure(cfg)
+	b.warnOfPolicy(cfg)
 	return needRestart, nil
 }

@@ -1,0 +1,48 @@
+package broker
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/wsbroker/wsbroker/internal/budget"
+	"github.com/wsbroker/wsbroker/internal/command"
+	"github.com/wsbroker/wsbroker/internal/config"
+)
+
+const forgetPeriod = 5 * time.Second
+
+// startBudgets opens the meter, shares it in a cluster, and starts to forward commands.
+func (b *Broker) startBudgets(cfg *config.Config) (err error) {
+	b.parts.Budgets = budget.NewMeter()
+	b.onClose(b.parts.Budgets.ForgetEvery(forgetPeriod))
+	b.parts.Metrics.Registry.MustRegister(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "wsbroker_budget_peers", Help: "Other replicas that this one shares budgets with."},
+		func() float64 { return float64(b.parts.Budgets.Peers()) }))
+	if cfg.Cluster {
+		// A connection of its own, so that a charge never waits behind commands and their replies.
+		nc, err := b.Bus.DialForever("budgets", b.parts.Log)
+		if err != nil {
+			return fmt.Errorf("--nats: %w", err)
+		}
+		b.onClose(nc.Close)
+		stop, err := b.parts.Budgets.Share(budget.NATSLink{Conn: nc, Network: cfg.Network})
+		if err != nil {
+			return err
+		}
+		b.onClose(stop)
+	}
+	if b.parts.Commands, err = command.New(b.Control, b.parts.Budgets); err != nil {
+		return err
+	}
+	b.onClose(b.parts.Commands.Close)
+	b.warnOfPolicy(cfg)
+	return nil
+}
+
+func (b *Broker) warnOfPolicy(cfg *config.Config) {
+	for _, warning := range cfg.Warnings() {
+		b.parts.Log.Warn().Msg(warning)
+	}
+}

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/brokertest"
+)
+
+func TestPlaceThenCancel(t *testing.T) {
+	b := brokertest.Start(t, "policy: kraken\ntiers: {starter: {budgets: {trading: {refill: 1/h}}}}")
+	if err := serve(b.NATS(), true); err != nil {
+		t.Fatal(err)
+	}
+	alice, watcher, bob := b.Connect("alice", ""), b.Connect("alice", ""), b.Connect("bob", "")
+	watcher.Subscribe("orders", "")
+	const cancel = `{"op":"request","method":"order.cancel","params":{"market":"A","order_id":"1"}}`
+	expect := func(frame brokertest.Frame, want string) {
+		t.Helper()
+		if !strings.Contains(frame.Text, want) {
+			t.Errorf("no %s in %s", want, frame.Text)
+		}
+	}
+	alice.Send(`{"op":"request","method":"order.place","params":{"market":"A"}}`)
+	expect(alice.Next(), `"result":{"order_id":"1","market":"A","status":"open"}`)
+	bob.Send(cancel)
+	expect(bob.Next(), "no such order")
+	alice.Send(cancel)
+	expect(alice.Next(), `"remaining":51`) // 60, less 1 and a surcharge of 8
+	expect(watcher.Next(), `"status":"open"`)
+	expect(watcher.Next(), `"status":"cancelled"`)
+}
+
+func TestCancelCost(t *testing.T) {
+	for seconds, want := range map[time.Duration]int{0: 8, 4: 8, 5: 6, 9: 6, 10: 5, 14: 5, 15: 4, 44: 4, 45: 2, 89: 2, 90: 1, 299: 1, 300: 0} {
+		if got := cancelCost(seconds * time.Second); got != want {
+			t.Errorf("at %d s: %d, want %d", seconds, got, want)
+		}
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,12 +25,11 @@ const (
 var errConflict = errors.New("the key has another revision")
 
 // A bucket is a JetStream key-value bucket, driven as the stream that it is. The KeyValue API would
-// read from followers, drop the TTL of an update, and leave a marker behind each expired key.
+// never read from the leader, drop the TTL of an update, and leave a marker behind each expired key.
 type bucket struct {
 	js      jetstream.JetStream
 	name    string
 	config  jetstream.StreamConfig
-	stream  atomic.Pointer[jetstream.Stream]
 	onWrite func()
 }
 
@@ -46,6 +44,7 @@ func newBucket(js jetstream.JetStream, purpose string, storage jetstream.Storage
 		Discard:           jetstream.DiscardNew,
 		DenyDelete:        true,
 		AllowRollup:       true,
+		AllowDirect:       true,
 		AllowMsgTTL:       true,
 	}}
 }
@@ -71,40 +70,10 @@ func (b *bucket) open(ctx context.Context) (*jetstream.StreamInfo, error) {
 	if !info.Config.AllowMsgTTL {
 		return nil, fmt.Errorf("bucket %s: %w", b.name, errNoTTL)
 	}
-	b.stream.Store(&stream)
 	return info, nil
 }
 
 func (b *bucket) subject(key string) string { return "$KV." + b.name + "." + key }
-
-// read asks the bucket's leader for a key. An absent key is the zero record at revision 0.
-func read[R record](ctx context.Context, b *bucket, key string) (r R, revision uint64, err error) {
-	return readNext[R](ctx, b, key, 0)
-}
-
-// readNext returns the first record from a revision on whose key matches, or revision 0.
-func readNext[R record](ctx context.Context, b *bucket, keys string, from uint64) (r R, revision uint64, err error) {
-	stream := b.stream.Load()
-	if stream == nil {
-		return r, 0, ErrUnavailable
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	var msg *jetstream.RawStreamMsg
-	if from == 0 {
-		msg, err = (*stream).GetLastMsgForSubject(ctx, b.subject(keys))
-	} else {
-		msg, err = (*stream).GetMsg(ctx, from, jetstream.WithGetMsgSubject(b.subject(keys)))
-	}
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return r, 0, nil
-	}
-	if err != nil {
-		return r, 0, err
-	}
-	r, err = decode[R](msg.Data)
-	return r, msg.Sequence, err
-}
 
 // write stores a record if its key is still at that revision. A ttl of zero keeps it for ever.
 func (b *bucket) write(ctx context.Context, key string, r record, revision uint64, ttl time.Duration) (uint64, error) {
@@ -134,34 +103,6 @@ func apiErrorCode(err error) jetstream.ErrorCode {
 		return refusal.ErrorCode
 	}
 	return 0
-}
-
-// scan visits the records whose keys match, oldest first. It passes over those that it cannot read.
-func scan[R record](ctx context.Context, b *bucket, keys string, visit func(key string, r R, revision uint64)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stall := time.AfterFunc(scanStall, cancel)
-	defer stall.Stop()
-	kv, err := b.js.KeyValue(ctx, b.name)
-	if err != nil {
-		return err
-	}
-	watcher, err := kv.Watch(ctx, keys, jetstream.IncludeHistory(), jetstream.IgnoreDeletes())
-	if err != nil {
-		return err
-	}
-	// Cancelling closes the channel, but only once the watcher has handed over what it holds.
-	err = ErrUnavailable
-	for update := range watcher.Updates() {
-		if update == nil {
-			err = nil
-			cancel()
-		} else if r, damaged := decode[R](update.Value()); damaged == nil && err != nil {
-			stall.Reset(scanStall)
-			visit(update.Key(), r, update.Revision())
-		}
-	}
-	return err
 }
 
 // pause sleeps, and reports false if the context ended first.

@@ -58,6 +58,9 @@ type cell struct {
 	stored   cellRecord
 	revision uint64
 	stale    bool
+	// tried is false until the first attempt, and conflicts counts those lost since the last write.
+	tried     bool
+	conflicts int
 	// doubt means that an unanswered write may yet arrive.
 	doubt bool
 	// online means that this replica may be why the account is thought to be online.

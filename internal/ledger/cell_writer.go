@@ -109,6 +109,10 @@ func (c *counts) writeCells(ctx context.Context) {
 		if rest <= 0 {
 			rest = c.write(ctx, next)
 		}
+		if next.saidOffline {
+			// Other replicas may be waiting for the farewell to end, so it must not queue again.
+			rest = c.write(ctx, next)
+		}
 		if rest > 0 {
 			time.AfterFunc(rest, func() { c.handBack(next) })
 		} else {
@@ -139,13 +143,12 @@ func (c *counts) write(ctx context.Context, cell *cell) (rest time.Duration) {
 	if !wanted {
 		return 0
 	}
-	// A new cell is guessed to have no record, which saves the read when that is so.
-	if cell.stale {
-		stored, revision, err := read[cellRecord](ctx, c.members.state, cell.key)
-		if err != nil {
+	// A new cell is expected to be like the last. If it has no record, there is nothing to read.
+	first := !cell.tried
+	if cell.tried = true; cell.stale || first && c.familiar.Load() {
+		if err := c.refresh(ctx, cell); err != nil {
 			return retryPause
 		}
-		cell.stored, cell.revision, cell.stale = stored, revision, false
 	}
 
 	c.mu.Lock()
@@ -153,7 +156,7 @@ func (c *counts) write(ctx context.Context, cell *cell) (rest time.Duration) {
 	c.mu.Unlock()
 	if !ok {
 		cell.stale = true
-		if !v.allCounted() {
+		if cell.conflicts++; !v.allCounted() {
 			return maxRest
 		}
 		return retryPause / 5
@@ -161,14 +164,30 @@ func (c *counts) write(ctx context.Context, cell *cell) (rest time.Duration) {
 
 	started := time.Now()
 	revision, err := c.members.write(ctx, v, cell.key, p.record, cell.revision, cell.ttl(p))
+	if first {
+		c.familiar.Store(cell.revision > 0 || errors.Is(err, errConflict))
+	}
 	if err != nil {
 		return c.retry(cell, p, err)
 	}
 	again := c.tell(cell, p)
-	cell.stored, cell.revision, cell.doubt = p.record, revision, false
+	cell.stored, cell.revision, cell.doubt, cell.conflicts = p.record, revision, false, 0
 	cell.yield(started)
 	c.commit(cell, p, again)
 	return 0
+}
+
+func (c *counts) refresh(ctx context.Context, cell *cell) error {
+	fetch := peek[cellRecord]
+	if cell.conflicts > 1 {
+		// The nearest node may be behind.
+		fetch = read[cellRecord]
+	}
+	stored, revision, err := fetch(ctx, c.members.state, cell.key)
+	if cell.stale = err != nil; err == nil {
+		cell.stored, cell.revision = stored, revision
+	}
+	return err
 }
 
 func (c *cell) ttl(p plan) time.Duration {
@@ -197,7 +216,7 @@ func (c *counts) retry(cell *cell, p plan, err error) (rest time.Duration) {
 	defer c.mu.Unlock()
 	cell.changes, cell.dirty = append(p.changes, cell.changes...), true
 	if errors.Is(err, errConflict) {
-		if cell.lease != 0 {
+		if cell.conflicts++; cell.lease != 0 {
 			cell.contended = time.Now()
 		}
 		return rand.N(time.Millisecond)

@@ -127,7 +127,7 @@ func (c *testCluster) awaitNothingHeld(t *testing.T, replicas ...int) {
 	for _, scope := range []Scope{ScopeIP, ScopeAccount} {
 		eventually(t, "the shares are gone", func() bool {
 			shares := 0
-			err := scan(t.Context(), c.replica(replicas[0]).membership.state, string(scope)+".*",
+			err := scan(t.Context(), c.replica(replicas[0]).membership.state, string(scope)+".*", 1,
 				func(_ string, r cellRecord, _ uint64) { shares += len(r.Shares) })
 			return err == nil && shares == 0
 		})
@@ -165,38 +165,45 @@ func TestCluster(t *testing.T) {
 	})
 }
 
-func TestAStormOfJoinsWastesFewWrites(t *testing.T) {
-	const joins = 3000
+func TestAStormOfReconnectsWastesFewWrites(t *testing.T) {
 	c := startCluster(t, 3, 3)
+	seats := make([]Seat, 2000)
+	var retries atomic.Int64
 	persist := func(call func() error) {
 		for err := call(); err != nil; err = call() {
-			if !errors.Is(err, ErrUnavailable) || !pause(t.Context(), retryPause) {
+			if retries.Add(1); !errors.Is(err, ErrUnavailable) || !pause(t.Context(), retryPause) {
 				t.Error(err)
 				return
 			}
 		}
 	}
-	started, before := time.Now(), c.writes.Load()
-	var clients sync.WaitGroup
-	for i := range joins {
-		clients.Go(func() {
-			ticket := newTicket(false)
-			persist(func() error { return c.ledger(i).Spend(t.Context(), ticket) })
-			var seat Seat
-			persist(func() (err error) {
-				seat, err = c.ledger(i).Seat(t.Context(), claimFor(fmt.Sprint("joiner", i), 5))
-				return err
-			})
-			if seat != nil {
-				persist(func() error { return seat.Reserve(t.Context(), 10, 50) })
+	// In the second round each client leaves and comes back on the next replica, which adds the
+	// leave's three writes, and up to two that find a key changed.
+	for round, needed := range []float64{4, 9} {
+		started, before := time.Now(), c.writes.Load()
+		var clients sync.WaitGroup
+		for i, old := range seats {
+			if old != nil {
+				clients.Go(old.Close)
 			}
-		})
-	}
-	clients.Wait()
-	perJoin := float64(c.writes.Load()-before) / joins
-	t.Logf("%.2f writes a join, in %v", perJoin, time.Since(started))
-	if perJoin > 6 {
-		t.Errorf("%.1f writes a join, where 4 would do", perJoin)
+			clients.Go(func() {
+				l, ticket, name := c.ledger(i+round), newTicket(false), fmt.Sprint("client", i)
+				persist(func() error { return l.Spend(t.Context(), ticket) })
+				persist(func() (err error) {
+					seats[i], err = l.Seat(t.Context(), Claim{IP: name, IPLimit: 5, Account: name, AccountLimit: 5})
+					return err
+				})
+				if seats[i] != nil {
+					persist(func() error { return seats[i].Reserve(t.Context(), 10, 50) })
+				}
+			})
+		}
+		clients.Wait()
+		each := float64(c.writes.Load()-before) / float64(len(seats))
+		t.Logf("%.2f writes a client and %d retries, in %v", each, retries.Swap(0), time.Since(started))
+		if each > 1.5*needed {
+			t.Errorf("%.1f writes a client, where %v would do", each, needed)
+		}
 	}
 }
 
@@ -249,6 +256,24 @@ func TestRacingTransitionsNeverAnnounceAFalseOffline(t *testing.T) {
 	if len(states) == 0 || len(states)%2 != 0 {
 		t.Fatalf("the account did not end offline: %v", states)
 	}
+}
+
+func TestAReplicaCatchesUpWithManyEntries(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, 2)
+	must(t, c.directory(1).PutTier(t.Context(), "a", "Pro"))
+	c.links[1].Cut()
+	var writers sync.WaitGroup
+	for i := range 3 * tailLimit {
+		writers.Go(func() {
+			if err := c.directory(0).PutKey(t.Context(), Key{ID: fmt.Sprint("k", i), Account: "a"}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	writers.Wait()
+	c.links[1].Mend()
+	eventually(t, "the keys spread", func() bool { return len(c.directory(1).Keys()) == 3*tailLimit })
 }
 
 func TestNetworksShareNothing(t *testing.T) {

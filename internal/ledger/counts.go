@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -12,6 +13,8 @@ import (
 type counts struct {
 	members  *membership
 	announce func(announcement) error
+	// familiar is whether the latest new cell had a record already, as when clients change replica.
+	familiar atomic.Bool
 
 	// mu guards everything below, every seat, and the shared half of every cell.
 	mu    sync.Mutex

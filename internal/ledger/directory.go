@@ -30,13 +30,11 @@ type Ban struct {
 // A Directory holds the API keys, tier overrides and bans. Reads come from memory and never
 // wait on storage. When a write returns it is durable, and visible to this process's reads.
 type Directory struct {
-	// save stores an entry, and returns it with the stamp that it got.
+	// save stores an entry, and returns it with a stamp above those of the copies stored before it.
 	save func(context.Context, entry) (entry, error)
 	// refresh, if set, fetches an entry that another replica may have written a moment ago.
 	refresh  func(context.Context, entryID) error
 	onChange atomic.Pointer[func(account string)]
-	// writing is taken before mu, and makes memory follow the order of storage.
-	writing sync.Mutex
 
 	mu      sync.RWMutex
 	entries map[entryID]entry
@@ -175,17 +173,21 @@ func (d *Directory) delete(ctx context.Context, id entryID) (found bool, err err
 func (d *Directory) put(ctx context.Context, e entry) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	d.writing.Lock()
 	d.mu.RLock()
 	e.format, e.Stamp = currentFormat, max(time.Now().UnixMicro(), d.entries[e.entryID].Stamp+1)
 	d.mu.RUnlock()
 	e, err := d.save(ctx, e)
-	changed := err == nil && d.apply(e)
-	d.writing.Unlock()
-	if changed {
-		d.notify(e.Account)
+	if err == nil {
+		d.learn(e)
 	}
 	return err
+}
+
+// learn takes in an entry that has been stored, here or elsewhere.
+func (d *Directory) learn(e entry) {
+	if changed := d.onChange.Load(); d.apply(e) && changed != nil {
+		(*changed)(e.Account)
+	}
 }
 
 // apply keeps the entry, and reports true, if it is newer than the one in memory.
@@ -204,10 +206,4 @@ func (d *Directory) all() []entry {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return slices.Collect(maps.Values(d.entries))
-}
-
-func (d *Directory) notify(account string) {
-	if changed := d.onChange.Load(); changed != nil {
-		(*changed)(account)
-	}
 }

@@ -32,6 +32,8 @@ var (
 type disk struct {
 	db        *bbolt.DB
 	committer sync.WaitGroup
+	// stamp is the latest entry's. The committer owns it.
+	stamp int64
 
 	mu         sync.Mutex
 	next       *commit
@@ -95,13 +97,14 @@ func (d *disk) load(now time.Time) (entries []entry, tickets []Ticket, err error
 
 // saveEntry waits for the commit whatever the context says, so that memory and disk agree.
 func (d *disk) saveEntry(_ context.Context, e entry) (entry, error) {
-	value, err := json.Marshal(e)
-	if err != nil {
-		return e, err
-	}
 	c := d.queue(func(tx *bbolt.Tx) error {
-		if e.Deleted {
+		d.stamp = max(e.Stamp, d.stamp+1)
+		if e.Stamp = d.stamp; e.Deleted {
 			return tx.Bucket(entriesBucket).Delete([]byte(e.storageKey()))
+		}
+		value, err := json.Marshal(e)
+		if err != nil {
+			return err
 		}
 		return tx.Bucket(entriesBucket).Put([]byte(e.storageKey()), value)
 	})

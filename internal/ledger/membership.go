@@ -168,6 +168,9 @@ func (m *membership) beat(ctx context.Context, sockets recounter) error {
 
 // join takes a new lease, and starts an era if the bucket has lost the last one.
 func (m *membership) join(ctx context.Context) error {
+	if _, err := m.state.open(ctx); err != nil {
+		return err
+	}
 	r, revision, err := read[roster](ctx, m.state, rosterKey)
 	if err != nil {
 		return err

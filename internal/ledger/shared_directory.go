@@ -68,14 +68,23 @@ func (d *sharedDirectory) poll(ctx context.Context) error {
 		return err
 	}
 	last := info.State.LastSeq
-	if !info.Created.Equal(d.created) || last < d.seen || last > d.seen+tailLimit {
+	if !info.Created.Equal(d.created) || last < d.seen {
 		if err := d.reconcile(ctx); err != nil {
 			return err
 		}
 		d.created = info.Created
 	}
+	if last > d.seen+tailLimit {
+		err := scan(ctx, d.bucket, ">", d.seen+1, func(_ string, e entry, revision uint64) {
+			d.seen = revision
+			d.learn(e)
+		})
+		if err != nil {
+			return err
+		}
+	}
 	for d.seen < last {
-		e, revision, err := readNext[entry](ctx, d.bucket, ">", d.seen+1)
+		e, revision, err := readNext[entry](ctx, d.bucket, d.seen+1)
 		switch {
 		case revision == 0 && err != nil:
 			return err
@@ -97,7 +106,7 @@ func (d *sharedDirectory) poll(ctx context.Context) error {
 func (d *sharedDirectory) reconcile(ctx context.Context) error {
 	var seen uint64
 	stamps := map[entryID]int64{}
-	err := scan(ctx, d.bucket, ">", func(_ string, e entry, revision uint64) {
+	err := scan(ctx, d.bucket, ">", 1, func(_ string, e entry, revision uint64) {
 		seen, stamps[e.entryID] = revision, e.Stamp
 		d.learn(e)
 	})
@@ -118,12 +127,6 @@ func (d *sharedDirectory) reconcile(ctx context.Context) error {
 	}
 	d.seen = seen
 	return d.retireInheritance()
-}
-
-func (d *sharedDirectory) learn(e entry) {
-	if d.apply(e) {
-		d.notify(e.Account)
-	}
 }
 
 func (d *sharedDirectory) fetch(ctx context.Context, id entryID) error {

@@ -42,7 +42,7 @@ func (c *counts) sweepAfterRevocations(ctx context.Context) {
 func (c *counts) sweep(ctx context.Context, v *view) (found int, err error) {
 	// Accounts come first, because presence waits for them.
 	for _, scope := range []Scope{ScopeAccount, ScopeIP} {
-		err := scan(ctx, c.members.state, string(scope)+".*", func(key string, r cellRecord, revision uint64) {
+		err := scan(ctx, c.members.state, string(scope)+".*", 1, func(key string, r cellRecord, revision uint64) {
 			if !slices.ContainsFunc(r.Shares, func(s share) bool { return v.ended(s.Lease) }) {
 				return
 			}
@@ -50,7 +50,7 @@ func (c *counts) sweep(ctx context.Context, v *view) (found int, err error) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			if c.cells[key] == nil {
-				c.cells[key] = &cell{key: key, scope: scope, stored: r, revision: revision, lease: v.lease}
+				c.cells[key] = &cell{key: key, scope: scope, stored: r, revision: revision, lease: v.lease, tried: true}
 			}
 			c.rewrite(c.cells[key])
 		})

@@ -1,0 +1,115 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// The client library sends all of a stream's reads to its leader, or none. The ledger needs both kinds.
+
+// peek asks the nearest node for a key. That costs a fraction of a read, and may be out of date.
+// An absent key is the zero record at revision 0, here and below.
+func peek[R record](ctx context.Context, b *bucket, key string) (r R, revision uint64, err error) {
+	reply, err := b.request(ctx, "DIRECT.GET."+b.config.Name+"."+b.subject(key), nil)
+	if err != nil {
+		return r, 0, err
+	}
+	switch status := reply.Header.Get("Status"); status {
+	case "":
+	case "404":
+		return r, 0, nil
+	default:
+		return r, 0, fmt.Errorf("JetStream answered a read with %s", status)
+	}
+	if revision, err = strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64); err != nil {
+		return r, 0, err
+	}
+	r, err = decode[R](reply.Data)
+	return r, revision, err
+}
+
+// read asks the bucket's leader for a key.
+func read[R record](ctx context.Context, b *bucket, key string) (r R, revision uint64, err error) {
+	return askLeader[R](ctx, b, messageQuery{LastOf: b.subject(key)})
+}
+
+// readNext asks the bucket's leader for the first record from a revision on.
+func readNext[R record](ctx context.Context, b *bucket, from uint64) (r R, revision uint64, err error) {
+	return askLeader[R](ctx, b, messageQuery{From: from, NextOf: b.subject(">")})
+}
+
+type messageQuery struct {
+	LastOf string `json:"last_by_subj,omitempty"`
+	NextOf string `json:"next_by_subj,omitempty"`
+	From   uint64 `json:"seq,omitempty"`
+}
+
+type messageAnswer struct {
+	Error   *jetstream.APIError `json:"error"`
+	Message struct {
+		Revision uint64 `json:"seq"`
+		Value    []byte `json:"data"`
+	} `json:"message"`
+}
+
+func askLeader[R record](ctx context.Context, b *bucket, query messageQuery) (r R, revision uint64, err error) {
+	body, err := json.Marshal(query)
+	if err != nil {
+		return r, 0, err
+	}
+	reply, err := b.request(ctx, "STREAM.MSG.GET."+b.config.Name, body)
+	if err != nil {
+		return r, 0, err
+	}
+	var answer messageAnswer
+	switch err := json.Unmarshal(reply.Data, &answer); {
+	case err != nil:
+		return r, 0, err
+	case answer.Error == nil:
+		r, err = decode[R](answer.Message.Value)
+		return r, answer.Message.Revision, err
+	case answer.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
+		return r, 0, nil
+	}
+	return r, 0, answer.Error
+}
+
+func (b *bucket) request(ctx context.Context, operation string, body []byte) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return b.js.Conn().RequestWithContext(ctx, jetstream.DefaultAPIPrefix+operation, body)
+}
+
+// scan visits the records whose keys match, in order from a revision on. It passes over those that it cannot read.
+func scan[R record](ctx context.Context, b *bucket, keys string, from uint64, visit func(key string, r R, revision uint64)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stall := time.AfterFunc(scanStall, cancel)
+	defer stall.Stop()
+	kv, err := b.js.KeyValue(ctx, b.name)
+	if err != nil {
+		return err
+	}
+	watcher, err := kv.Watch(ctx, keys, jetstream.IncludeHistory(), jetstream.ResumeFromRevision(from), jetstream.IgnoreDeletes())
+	if err != nil {
+		return err
+	}
+	// Cancelling closes the channel, but only once the watcher has handed over what it holds.
+	err = ErrUnavailable
+	for update := range watcher.Updates() {
+		if update == nil {
+			err = nil
+			cancel()
+		} else if r, damaged := decode[R](update.Value()); damaged == nil && err != nil {
+			stall.Reset(scanStall)
+			visit(update.Key(), r, update.Revision())
+		}
+	}
+	return err
+}

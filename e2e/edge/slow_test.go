@@ -1,0 +1,128 @@
+package edge
+
+import (
+	"bytes"
+	"fmt"
+	"testing"
+
+	"github.com/wsbroker/wsbroker/internal/brokertest"
+)
+
+const (
+	stalled     = "wsbroker_stalled_sockets"
+	payloadSize = 10_000
+)
+
+// pump publishes in bursts that a healthy socket reads in full, so the feed runs as fast as a client can.
+func pump(t *testing.T, b *brokertest.Broker, healthy *brokertest.Socket, subject string, head *uint64, events int) {
+	t.Helper()
+	for range events / 20 {
+		for n := range 20 {
+			b.Publish(subject, padded(n, payloadSize))
+		}
+		for n := range 20 {
+			*head++
+			expectEvent(t, healthy, *head, padded(n, payloadSize))
+		}
+	}
+}
+
+func TestASlowReaderGetsANoticeAtTheLossAndTheNewestValue(t *testing.T) {
+	for name, start := range map[string]func(*testing.T, string) *brokertest.Broker{"plain": startPlain, "TLS": startTLS} {
+		t.Run(name, func(t *testing.T) {
+			b := start(t, "sockets: {stall_timeout: 40s}\n")
+			slow, healthy := b.Connect("slow", ""), b.Connect("healthy", "")
+			first, head := slow.Subscribe("trades", "A").SeqAtJoin+1, healthy.Subscribe("trades", "A").SeqAtJoin
+			slow.Subscribe("book", "A")
+			pump(t, b, healthy, "md.trades.A", &head, 1000)
+			for n := range 100 {
+				b.Publish("md.book.A", fmt.Sprint(n))
+			}
+			pump(t, b, healthy, "md.trades.A", &head, 20)
+
+			next, frame := first, slow.Next()
+			for ; frame.Op == "event"; frame = slow.Next() {
+				if frame.Seq != next {
+					t.Fatalf("a silent gap: got %d, want %d", frame.Seq, next)
+				}
+				next++
+			}
+			if frame.Op != "out_of_sync" || frame.Channel != "trades" || frame.Market != "A" || next-first < 100 {
+				t.Fatalf("after %d events: %s", next-first, frame.Text)
+			}
+			if value := slow.Expect("event"); value.Channel != "book" || string(value.Payload) != "99" {
+				t.Fatalf("got %.100s, want only the newest value", value.Text)
+			}
+			b.Publish("md.trades.A", `"live again"`)
+			expectEvent(t, slow, head+1, `"live again"`)
+		})
+	}
+}
+
+func TestStalledSocketsLevelOffAndAreClosed(t *testing.T) {
+	b := brokertest.Start(t, "sockets: {per_ip: unlimited, upgrade_rate: unlimited, stall_timeout: 3s, close_timeout: 20s}")
+	var readers []*brokertest.Socket
+	for range 100 {
+		s := b.Connect("stalled", "Unlimited")
+		s.Subscribe("trades", "A")
+		readers = append(readers, s)
+	}
+	healthy := b.Connect("healthy", "")
+	head := healthy.Subscribe("trades", "A").SeqAtJoin
+	pump(t, b, healthy, "md.trades.A", &head, 600)
+	for _, view := range viewAccount(b, "stalled").Sockets {
+		if view.BacklogBytes > 1<<20+21*payloadSize {
+			t.Fatalf("a backlog of %d bytes", view.BacklogBytes)
+		}
+	}
+	b.AwaitMetric(`wsbroker_closes_total{reason="slow_consumer"}`, 100)
+	b.AwaitMetric(subscriptions, 1)
+	pump(t, b, healthy, "md.trades.A", &head, 20)
+	for _, s := range readers[:10] {
+		s.ExpectClose(1008, "slow_consumer")
+	}
+}
+
+func TestAReplayLargerThanTheBacklogLimitCompletes(t *testing.T) {
+	b := brokertest.Start(t, "")
+	start := cursorBefore(b, "trades", "A")
+	for n := range 1000 {
+		b.Publish("md.trades.A", padded(n, payloadSize))
+	}
+	b.Settle()
+	s := b.Connect("alice", "")
+	s.Resume("trades", "A", start)
+	s.Send(`{"op":"ping"}`)
+	b.AwaitMetric(stalled, 1)
+	b.Publish("md.trades.A", `"live"`)
+	b.Settle()
+	for n := range 1000 {
+		expectEvent(t, s, start+uint64(n)+1, padded(n, payloadSize))
+	}
+	s.Expect("subscribed")
+	expectEvent(t, s, start+1001, `"live"`)
+	s.Expect("pong")
+}
+
+func TestAnswersAreNeverSkippedNorPiledUp(t *testing.T) {
+	const pings = 100_000
+	b := brokertest.Start(t, "sockets: {backlog: 64KiB, stall_timeout: 40s}")
+	r := b.ConnectRaw("alice", "Unlimited")
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		r.Send(bytes.Repeat(brokertest.Masked(brokertest.Text, fmt.Sprintf(`{"op":"ping","id":"%0100d"}`, 0)), pings))
+	}()
+	b.AwaitMetric(stalled, 1)
+	for i := range pings {
+		if i%10_000 == 0 {
+			if backlog := viewAccount(b, "alice").Sockets[0].BacklogBytes; backlog > 65<<10 {
+				t.Fatalf("a backlog of %d bytes", backlog)
+			}
+		}
+		if first, _, err := r.Receive(); first != brokertest.Text {
+			t.Fatalf("answer %d: %#x %v", i, first, err)
+		}
+	}
+	<-sent
+}

@@ -79,13 +79,13 @@ func (r *Result) charts() (charts []chart) {
 			r.percentileChart(),
 		}
 	}
-	charts = append(charts, newChart("Sockets", "well-behaved, open and subscribed", seconds,
-		overTime("", func(s Sample) float64 { return float64(s.Sockets) })))
-	if r.Rejoins > 0 {
-		charts = append(charts, newChart("Joins", "a second: mint, upgrade and every ack", seconds,
+	// Under churn alone the number of sockets hardly moves.
+	if r.Rejoins > 0 && r.Storm == nil && len(r.Closes) == 0 {
+		return append(charts, newChart("Joins", "a second: mint, upgrade and every ack", seconds,
 			overTime("", func(s Sample) float64 { return s.JoinsPerSecond })))
 	}
-	return charts
+	return append(charts, newChart("Sockets", "well-behaved, open and subscribed", seconds,
+		overTime("", func(s Sample) float64 { return float64(s.Sockets) })))
 }
 
 // percentileChart gives each further nine the same width, to show the tail.

@@ -32,7 +32,9 @@ type Result struct {
 	Opening Joins  `json:"opening"`
 	Storm   *Joins `json:"storm,omitempty"`
 	// Rejoins counts the sockets opened during the run.
-	Rejoins  uint64     `json:"rejoins"`
+	Rejoins uint64 `json:"rejoins"`
+	// Absent counts the clients that had no socket at the end.
+	Absent   uint64     `json:"absent"`
 	Refusals Reasons    `json:"refusals,omitempty"`
 	Closes   Reasons    `json:"closes,omitempty"`
 	Hostile  *Hostility `json:"hostile,omitempty"`
@@ -101,7 +103,7 @@ func (r *run) result(elapsed time.Duration) *Result {
 		DeliveriesPerSecond: float64(t.deliveries) / seconds, BytesPerSecond: float64(t.bytes) / seconds,
 		Latency: Latency{t.latency.quantile(0.5), t.latency.quantile(0.9), t.latency.quantile(0.99), t.latency.quantile(0.999), t.latency.quantile(1)},
 		Faults:  t.faults,
-		Opening: r.fleet.opening, Storm: r.storm, Rejoins: t.joins,
+		Opening: r.fleet.opening, Storm: r.storm, Rejoins: t.joins, Absent: uint64(int64(len(r.fleet.clients)) - r.fleet.connected.Load()),
 		Refusals: t.refusals, Closes: t.closes, Hostile: r.hostile,
 		Samples: r.samples, distribution: &t.latency,
 	}
@@ -139,9 +141,7 @@ func (r *Result) judge(plan Plan) {
 	count("silent gaps", r.Faults.SilentGaps)
 	count("duplicates", r.Faults.Duplicates)
 	count("malformed messages", r.Faults.Malformed)
-	if r.Storm != nil {
-		count("clients that did not come back", uint64(r.Shape.Sockets-r.Storm.Count))
-	}
+	count("clients that did not come back", r.Absent)
 	if plan.MaxP99 == 0 {
 		return
 	}

@@ -43,11 +43,15 @@ func (f *Fleet) Run(ctx context.Context, plan Plan) (*Result, error) {
 		if err := f.synchronize(ctx); err != nil {
 			return nil, err
 		}
-		f.collect()
 	}
-	// What went wrong while the fleet opened counts. The events that synchronized it do not.
-	opening := f.collect()
-	r := &run{fleet: f, plan: plan, total: tally{faults: opening.faults, refusals: opening.refusals, closes: opening.closes}}
+	// Of what came before the run, a broken promise counts. The aftermath of an overload does not.
+	earlier := f.collect()
+	r := &run{fleet: f, plan: plan, total: tally{
+		faults: Faults{SilentGaps: earlier.faults.SilentGaps, Duplicates: earlier.faults.Duplicates, Malformed: earlier.faults.Malformed},
+	}}
+	if !f.disturbed {
+		r.total.refusals, r.total.closes = earlier.refusals, earlier.closes
+	}
 
 	before, cpu := f.usage(ctx), ownCPU()
 	elapsed := r.drive(ctx)

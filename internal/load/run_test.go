@@ -178,6 +178,7 @@ func (d *tamperer) Decode(message []byte, c *Client) {
 }
 
 func TestFaultsFailTheRun(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		dialect *tamperer
 		want    string
@@ -197,6 +198,19 @@ func TestFaultsFailTheRun(t *testing.T) {
 				t.Errorf("failures are %q, want %q", got, test.want)
 			}
 		})
+	}
+}
+
+func TestBrokerThatGoesAwayFailsTheRun(t *testing.T) {
+	t.Parallel()
+	b, target := startTarget(t)
+	f := mustOpen(t, target, small)
+	over, cancel := context.WithCancel(t.Context())
+	cancel()
+	b.Drain(over)
+	result := mustRun(t, f, Plan{Rate: 100, Duration: short})
+	if got := strings.Join(result.Failures, "; "); got != "clients that did not come back: 12" || result.Closes.Total() != 12 {
+		t.Errorf("failures are %q, with closes %v", got, result.Closes)
 	}
 }
 

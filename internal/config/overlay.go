@@ -183,7 +183,9 @@ func (o *overlay) applyMapping(node ast.Node, v reflect.Value, path string) erro
 			return o.errorf(pair.Key, path, "a key must be plain text")
 		}
 		if tiers, ok := v.Interface().(map[string]*policy.Tier); ok {
-			key = spelling(tiers, key)
+			if key = spelling(tiers, key); tiers[key] == nil && len(tiers) >= policy.MaxKinds {
+				return o.errorf(pair.Key, path, "more than %d tiers", policy.MaxKinds)
+			}
 		}
 		if seen[key] {
 			return o.errorf(pair.Key, path, "%q is given twice", key)

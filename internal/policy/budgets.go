@@ -134,7 +134,7 @@ func (p *Policy) compileBudgets(ps *Problems) {
 	for _, name := range sorted(p.Budgets) {
 		budget, path := p.Budgets[name], "budgets."+name
 		ps.Require(ValidWord(name), path, "bad name: %s", WordRule)
-		ps.Require(slices.Contains(scopes, budget.Scope), path+".scope", "want one of %v", scopes)
+		ps.Require(slices.Contains(scopes, budget.Scope), path+".scope", "want one of %v (the budgets are %s)", scopes, listed(p.Budgets))
 		ps.Require(!budget.KeyRate || budget.Scope == ScopeKey || budget.Scope == ScopeKeyOrAccount, path+".key_rate", "needs the scope key or key_or_account")
 		ps.Require(budget.Unresolved == Size{} || budget.Scope.ByIP(), path+".unresolved", "needs the scope ip or ip_market")
 		// A budget with no figures takes them from each tier.

@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// MaxKinds is the most tiers, and the most budgets, in a policy.
+const MaxKinds = 256
+
 // A Problem is a setting that cannot be used. Path is its keys, joined by dots.
 type Problem struct {
 	Path  string
@@ -28,6 +31,10 @@ func (ps *Problems) Require(ok bool, path, format string, args ...any) bool {
 // The policy may be used only if there are no problems.
 func (p *Policy) Compile() Problems {
 	var ps Problems
+	// Each tier gets a copy of each budget.
+	if !ps.Require(len(p.Budgets) <= MaxKinds, "budgets", "more than %d budgets", MaxKinds) {
+		return ps
+	}
 	p.compileTiers(&ps)
 	p.compileChannels(&ps)
 	p.compileMarkets(&ps)
@@ -92,8 +99,12 @@ func sorted[V any](m map[string]V) []string {
 	return slices.Sorted(maps.Keys(m))
 }
 
-// listed names a map's keys for a message.
-func listed[V any](m map[string]V) string {
+// listed names a map's keys for a message, if the message is ever made.
+func listed[V any](m map[string]V) fmt.Stringer { return keyList[V](m) }
+
+type keyList[V any] map[string]V
+
+func (m keyList[V]) String() string {
 	const most = 12
 	names := sorted(m)
 	switch {

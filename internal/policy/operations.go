@@ -183,7 +183,9 @@ func (p *Policy) compileCommand(ps *Problems, name string, command Command) *Met
 }
 
 func (p *Policy) compileCost(ps *Problems, path string, cost Cost) (op Operation) {
-	ps.Require(len(cost) <= MaxBudgets, path, "charges more than %d budgets", MaxBudgets)
+	if !ps.Require(len(cost) <= MaxBudgets, path, "charges more than %d budgets", MaxBudgets) {
+		return op
+	}
 	for _, name := range sorted(cost) {
 		weight, at := cost[name], path+"."+name
 		p.requireBudget(ps, at, name)

@@ -65,3 +65,22 @@ func (l *refusalLog) find(account string) []PastRefusal {
 	}
 	return l.older[account]
 }
+
+// An AccountRefusal is an account's latest refusal.
+type AccountRefusal struct {
+	Account string `json:"account"`
+	PastRefusal
+}
+
+// LatestRefusals returns the n accounts that were refused last, newest first.
+func (e *Edge) LatestRefusals(n int) []AccountRefusal {
+	l := &e.refusals
+	l.mu.Lock()
+	latest := make([]AccountRefusal, 0, len(l.current))
+	for account, past := range l.current {
+		latest = append(latest, AccountRefusal{account, past[0]})
+	}
+	l.mu.Unlock()
+	slices.SortFunc(latest, func(a, b AccountRefusal) int { return b.At.Compare(a.At) })
+	return latest[:min(n, len(latest))]
+}

@@ -8,21 +8,30 @@ import (
 	"strings"
 
 	"github.com/wsbroker/wsbroker/internal/broker"
+	"github.com/wsbroker/wsbroker/internal/client"
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/demo"
 )
 
 type demoCmd struct {
 	config.Overrides `embed:""`
+	NoClients        bool `help:"Leave out the simulated clients."`
 }
 
 func (c *demoCmd) Run(ctx context.Context) error {
 	c.DefaultListen = "127.0.0.1:8080"
 	return serve(ctx, c.Overrides, func(b *broker.Broker, cfg *config.Config) error {
 		go demo.Publish(ctx, b.Control, cfg)
+		if !c.NoClients {
+			go simulateClients(ctx, b, cfg)
+		}
 		tail := pasteable("tail", b, cfg)
 		fmt.Printf(`
 wsbroker is running with a SYNTHETIC feed: every price and fill is made up.
+Watch it in the console, where the sim-* accounts are simulated clients:
+
+  %s
+
 In another terminal, paste:
 
   %s
@@ -34,9 +43,16 @@ Or open a socket of your own at ws://%s/ws?token=TOKEN, with a token from:
 
 Ctrl-C stops the demo.
 
-`, tail("trades:BTC-USD"), tail("book:ETH-USD fills"), b.Addr, pasteable("token", b, cfg)(demo.Account))
+`, b.ConsoleLink(), tail("trades:BTC-USD"), tail("book:ETH-USD fills"), b.Addr, pasteable("token", b, cfg)(demo.Account))
 		return nil
 	})
+}
+
+func simulateClients(ctx context.Context, b *broker.Broker, cfg *config.Config) {
+	admin := client.Admin{URL: b.AdminAddr, Secret: b.AdminSecret}
+	if err := (demo.Clients{Public: b.Public, Mint: admin.Mint, Config: cfg}).Run(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "wsbroker:", err)
+	}
 }
 
 // pasteable writes a command line that runs this program against the broker.

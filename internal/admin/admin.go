@@ -2,8 +2,6 @@
 package admin
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +19,7 @@ import (
 	"github.com/wsbroker/wsbroker/conn"
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/bus"
+	"github.com/wsbroker/wsbroker/internal/console"
 	"github.com/wsbroker/wsbroker/internal/ledger"
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
@@ -39,7 +38,9 @@ type Admin struct {
 	Peers *nats.Conn
 
 	accounts *bus.Survey[replicaAccount]
-	started  atomic.Bool // the feed and the ledger have both been up
+	replicas *bus.Survey[replicaStats]
+	pass     atomic.Pointer[string] // nil unless IssuePass was called
+	started  atomic.Bool            // the feed and the ledger have both been up
 }
 
 // Handler routes the admin listener, and starts to answer the other replicas.
@@ -48,9 +49,13 @@ func (a *Admin) Handler() (http.Handler, error) {
 	if a.accounts, err = bus.NewSurvey(a.Peers, a.Edge.Settings().Network, "account", a.inspect); err != nil {
 		return nil, err
 	}
+	if a.replicas, err = bus.NewSurvey(a.Peers, a.Edge.Settings().Network, "stats", a.ownStats); err != nil {
+		return nil, err
+	}
 
 	guarded := http.NewServeMux()
 	guarded.Handle("GET /admin/status", route(a.status))
+	guarded.Handle("GET /admin/stats", route(a.stats))
 	guarded.Handle("POST /admin/tokens", route(a.mint))
 	guarded.HandleFunc("POST /admin/charge", a.charge)
 	guarded.Handle("POST /admin/keys", route(a.createKey))
@@ -72,22 +77,10 @@ func (a *Admin) Handler() (http.Handler, error) {
 	mux.HandleFunc("GET /healthz", a.healthz)
 	mux.HandleFunc("GET /readyz", a.readyz)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.Metrics.Registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET "+console.Path, console.Handler())
+	mux.Handle("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
 	mux.Handle("/", a.guard(guarded))
 	return mux, nil
-}
-
-func (a *Admin) guard(next http.Handler) http.Handler {
-	want := sha256.Sum256([]byte(a.Secret))
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		got := sha256.Sum256([]byte(secret))
-		if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-			frames.Refuse(http.StatusForbidden, "forbidden", "send Authorization: Bearer with the admin secret").Write(w)
-			return
-		}
-		w.Header().Set("Cache-Control", "no-store")
-		next.ServeHTTP(w, r)
-	})
 }
 
 // A problem is a request's own fault. Any other error is the storage's.

@@ -42,9 +42,12 @@ type Broker struct {
 	Bus             *bus.Bus
 	// Control carries everything but the feed and the ledger.
 	Control *nats.Conn
+	// Public is the routes of the public listener.
+	Public http.Handler
 
 	parts       conn.Parts
 	edge        *conn.Edge
+	operator    *admin.Admin
 	certificate *certificate
 	failed      chan error
 	// undo stops what has been started, last first.
@@ -112,6 +115,7 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 	if cfg.Cluster {
 		operator.Peers = b.Control
 	}
+	b.operator = operator
 	adminRoutes, err := operator.Handler()
 	if err != nil {
 		return err
@@ -119,8 +123,8 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 	// The admin listener has no write timeout, which would cut a CPU profile short.
 	b.serve(private, &http.Server{Handler: adminRoutes})
 	layered := b.edge.Listen(public, b.certificate.config())
-	publicRoutes := (&api.API{Parts: b.parts, Edge: b.edge}).Handler()
-	b.serve(layered, &http.Server{Handler: publicRoutes, ConnState: layered.ConnState, WriteTimeout: requestTimeout})
+	b.Public = (&api.API{Parts: b.parts, Edge: b.edge}).Handler()
+	b.serve(layered, &http.Server{Handler: b.Public, ConnState: layered.ConnState, WriteTimeout: requestTimeout})
 	return nil
 }
 

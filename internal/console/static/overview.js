@@ -1,0 +1,94 @@
+// The first page: is the edge well, who is busy, and who is being refused.
+import { chart } from "./chart.js";
+import { h, update } from "./dom.js";
+import { bytes, compact, count, latency, since, span } from "./format.js";
+import { accountLink, badge, card, figure, meter, reasonTone, table } from "./widgets.js";
+
+function chartCard(title, settings) {
+  const note = h("span"), headline = h("div"), plot = chart({ label: title, ...settings });
+  return {
+    element: card(title, note, headline, plot.element),
+    show(points, series, value, unit, remark) {
+      update(note, remark);
+      update(headline, figure(value, unit));
+      plot.show(points, series);
+    },
+  };
+}
+
+function streamsCard(streams) {
+  return card("Busiest markets", "", table(streams, "Nothing is being delivered.", [
+    ["Stream", (s) => [s.market, " ", h("span", { class: "dim" }, s.channel)], "clip"],
+    ["", (s) => meter(s.deliveries_per_second / streams[0].deliveries_per_second, "green")],
+    ["Subscribers", (s) => count(s.subscribers), "number"],
+    ["Deliveries/s", (s) => compact(s.deliveries_per_second), "number"],
+  ]));
+}
+
+function accountsCard(accounts) {
+  return card("Busiest accounts", "", table(accounts, "No socket is open.", [
+    ["Account", (a) => accountLink(a.account), "clip"],
+    ["", (a) => meter(a.bytes_per_second / (accounts[0].bytes_per_second || 1), "blue")],
+    ["Sockets", (a) => count(a.sockets), "number"],
+    ["Sent", (a) => `${bytes(a.bytes_per_second)}/s`, "number"],
+  ]));
+}
+
+function refusedCard(refusals) {
+  return card("Refused lately", "", table(refusals, "No account has been refused.", [
+    ["Account", (r) => accountLink(r.account), "clip"],
+    ["Reason", (r) => badge(r.code, reasonTone(r.code))],
+    ["Ago", (r) => since(r.at), "number"],
+  ]));
+}
+
+function replicasCard(replicas, point) {
+  return card("Replicas", `${replicas.length} answering`, table(replicas, "", [
+    ["Replica", (r) => h("span", { class: "mono" }, r.replica)],
+    ["State", (r) => badge(r.state, r.state === "ready" ? "green" : "amber")],
+    ["Feed", (r) => (r.feed_up ? badge("up", "green") : badge("down", "red"))],
+    ["Version", (r) => r.version],
+    ["Up for", (r) => span(new Date(r.at) - new Date(r.started_at))],
+    ["Capacity", (r) => meter(r.figures.sockets / r.figures.sockets_max)],
+    ["Sockets", (r) => `${count(r.figures.sockets)} of ${count(r.figures.sockets_max)}`, "number"],
+    ["Subscriptions", (r) => count(r.figures.subscriptions), "number"],
+    ["Deliveries/s", (r) => compact(point?.byReplica.get(r.replica) ?? 0), "number"],
+  ]));
+}
+
+export function overviewPage({ timeline }) {
+  const sockets = chartCard("Sockets", { format: compact, least: 4 });
+  const deliveries = chartCard("Deliveries", { format: compact, least: 10 });
+  const lag = chartCard("Delivery lag", { format: latency, least: 0.001 });
+  const refusals = chartCard("Refusals by reason", { format: compact, least: 2, stacked: true });
+  const tables = h("div", { class: "stack" });
+
+  function refresh() {
+    const { points, latest } = timeline, now = points.at(-1);
+    if (!latest) return;
+    const total = (value) => points.reduce((sum, point) => sum + value(point), 0);
+    const reasons = Object.keys(latest.total.refusals).filter((reason) => total((p) => p.refusals[reason] ?? 0) > 0);
+    const refused = total((p) => Object.values(p.refusals).reduce((a, b) => a + b, 0));
+
+    sockets.show(points, [
+      { name: "open", tone: "blue", value: (p) => p.sockets },
+      { name: "stalled", tone: "amber", value: (p) => p.stalled_sockets },
+    ], count(latest.total.sockets), "open", `${count(latest.total.subscriptions)} subscriptions`);
+    deliveries.show(points, [
+      { name: "to sockets", tone: "green", value: (p) => p.deliveries },
+      { name: "from the feed", tone: "cyan", value: (p) => p.feed_messages },
+    ], now ? count(now.deliveries) : "–", "a second", `${count(total((p) => p.gaps))} gaps announced`);
+    lag.show(points, [
+      { name: "p99", tone: "violet", value: (p) => p.p99 },
+      { name: "p50", tone: "blue", value: (p) => p.p50 },
+    ], now?.p99 ? latency(now.p99) : "–", "p99", "NATS to socket");
+    refusals.show(points, reasons.map((name) => ({ name, tone: reasonTone(name), value: (p) => p.refusals[name] ?? 0 })),
+      now ? compact(refused / points.length) : "–", "a second, on average", "");
+    update(tables,
+      h("div", { class: "grid three" }, streamsCard(latest.busiest_streams), accountsCard(latest.busiest_accounts), refusedCard(latest.latest_refusals)),
+      replicasCard(latest.replicas, now));
+  }
+
+  const charts = h("div", { class: "grid two" }, [sockets, deliveries, lag, refusals].map((c) => c.element));
+  return { element: h("div", { class: "stack" }, charts, tables), refresh };
+}

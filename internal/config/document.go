@@ -16,12 +16,13 @@ import (
 )
 
 // The bounds of a config file. The YAML parser's work grows with the square of
-// the nesting and of the keys, so these are checked before it runs.
+// the nesting, the keys and the missing values, so these are checked before it runs.
 const (
 	maxFileSize = 1 * MiB
 	maxNesting  = 32
 	maxIndent   = 200
 	maxKeys     = 10_000
+	maxText     = 4096
 )
 
 // parseDocument returns the file's one YAML document, or nil if it is empty.
@@ -36,7 +37,7 @@ func parseDocument(name string, data []byte) (ast.Node, error) {
 	}
 	// The lexer counts a CRLF after a comment as two lines.
 	tokens := lexer.Tokenize(string(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))))
-	if at, cause := outOfBounds(tokens); at != nil {
+	if at, cause := firstFault(tokens); at != nil {
 		return nil, fmt.Errorf("%s:%d: %s", name, at.Position.Line, cause)
 	}
 	file, err := parser.Parse(tokens, 0)
@@ -69,28 +70,45 @@ func explain(syntax yaml.Error) string {
 	return message
 }
 
-func outOfBounds(tokens token.Tokens) (*token.Token, string) {
-	depth, keys, marks := 0, 0, 0
+// firstFault finds what the parser would be slow on, or would not explain.
+func firstFault(tokens token.Tokens) (*token.Token, string) {
+	var open []token.Type // the brackets and braces around a token
+	keys, marks, blanks := 0, 0, 0
 	for _, t := range tokens {
 		switch t.Type {
 		case token.SequenceStartType, token.MappingStartType:
-			depth++
+			open = append(open, t.Type)
 		case token.SequenceEndType, token.MappingEndType:
-			depth = max(depth-1, 0)
+			open = open[:max(len(open)-1, 0)]
 		case token.MappingValueType, token.MappingKeyType, token.DocumentHeaderType, token.DocumentEndType:
 			keys++
 		case token.AnchorType, token.TagType:
 			marks++
 		}
-		indented := depth == 0 && (t.Type == token.SequenceEntryType || t.Type == token.MappingKeyType || t.Type == token.MappingValueType)
+		if leavesBlank(t, open) {
+			blanks++
+		}
+		indented := len(open) == 0 && (t.Type == token.SequenceEntryType || t.Type == token.MappingKeyType || t.Type == token.MappingValueType)
 		switch {
-		case depth > maxNesting, indented && t.Position.Column > maxIndent:
+		case len(open) > maxNesting, indented && t.Position.Column > maxIndent:
 			return t, "nested too deeply"
-		case max(keys, marks) > maxKeys:
-			return t, fmt.Sprintf("more than %d keys", maxKeys)
+		case max(keys, marks, blanks) > maxKeys:
+			return t, fmt.Sprintf("more than %d keys or empty items", maxKeys)
+		case t.Type != token.CommentType && len(t.Value) > maxText:
+			return t, fmt.Sprintf("text of more than %d bytes", maxText)
+		case t.Type == token.StringType && strings.ContainsRune(t.Value, '\u00a0'):
+			return t, "a no-break space, as in text pasted from a web page: type a plain space"
 		}
 	}
 	return nil, ""
+}
+
+// leavesBlank reports a token after which a value may be missing, as in a lone "-" or in {a, b}.
+func leavesBlank(t *token.Token, open []token.Type) bool {
+	if t.Type == token.SequenceEntryType {
+		return t.Next == nil || t.Next.Type == token.CommentType || t.Next.Position.Line != t.Position.Line
+	}
+	return t.Type == token.CollectEntryType && len(open) > 0 && open[len(open)-1] == token.MappingStartType
 }
 
 func lineOf(node ast.Node) int {

@@ -115,7 +115,15 @@ func TestRefusalsNameLineAndCause(t *testing.T) {
 		"\nlisen: :1":                                 `f.yaml:2: unknown key "lisen"`,
 		"# a\r\n# b\r\nlisten: 8080":                  `f.yaml:3: listen: got "8080": want HOST:PORT`,
 		"tiers:\n  pro:\n    sockets: 0":              `f.yaml:3: tiers.Pro.sockets: got "0"`,
-		"tiers:\n  Proo: {sockets: 7}":                "f.yaml:2: tiers.Proo: a tier needs all of",
+		"tiers:\n  Proo: {sockets: 7}":                "f.yaml:2: tiers.Proo: a new tier needs account_subscriptions, frame_rate, subscriptions (",
+		"policy: none":                                "default_tier: is missing",
+		"\nnetwork:\u00a0a":                           "f.yaml:2: a no-break space",
+		"log:\n\u00a0\u00a0level: info":               "f.yaml:2: a no-break space",
+		"network: " + strings.Repeat("a", 5000):       "f.yaml:1: text of more than 4096 bytes",
+		"markets:\n" + strings.Repeat("-\n", 20_000):  "more than 10000 keys or empty items",
+		"tiers: {" + strings.Repeat("a,", 20_000):     "more than 10000 keys or empty items",
+		"tiers:\n" + numbered("  t%d: {}\n", 300):     "f.yaml:255: tiers: more than 256 tiers",
+		"budgets:\n" + numbered("  b%d: {}\n", 300):   "f.yaml:1: budgets: more than 256 budgets",
 		"tiers:\n  pro: {}\n  PRO: {}":                `f.yaml:3: tiers: "Pro" is given twice`,
 		"tiers:\n  Gold: null":                        `f.yaml:2: tiers: there is no "Gold" to remove`,
 		"network: a\nnetwork: b":                      "f.yaml:2: not valid YAML",
@@ -150,6 +158,13 @@ func TestRefusalsNameLineAndCause(t *testing.T) {
 			t.Errorf("%.60q:\n got %v\nwant %s", text, err, want)
 		}
 	}
+}
+
+func numbered(format string, count int) (text string) {
+	for i := range count {
+		text += fmt.Sprintf(format, i)
+	}
+	return text
 }
 
 func bomb(levels int) (text string) {

@@ -58,10 +58,15 @@ func (p *Policy) compileTiers(ps *Problems) {
 		tier, path := p.Tiers[name], "tiers."+name
 		tier.Name = name
 		ps.Require(ValidWord(name), path, "bad name: %s", WordRule)
-		ps.Require(min(tier.Sockets, tier.Subscriptions, tier.AccountSubscriptions, tier.FrameRate) > 0, path,
-			"a tier needs all of sockets, subscriptions, account_subscriptions and frame_rate (the tiers are %s)", listed(p.Tiers))
+		missing := map[string]Limit{
+			"sockets": tier.Sockets, "subscriptions": tier.Subscriptions, "account_subscriptions": tier.AccountSubscriptions, "frame_rate": tier.FrameRate,
+		}
+		maps.DeleteFunc(missing, func(_ string, given Limit) bool { return given != 0 })
+		ps.Require(len(missing) == 0, path, "a new tier needs %s (the tiers are %s)", listed(missing), listed(p.Tiers))
 	}
-	p.DefaultTier = p.RequireTier(ps, "default_tier", p.DefaultTier)
+	if ps.Require(p.DefaultTier != "", "default_tier", "is missing: name one of the tiers (%s)", listed(p.Tiers)) {
+		p.DefaultTier = p.RequireTier(ps, "default_tier", p.DefaultTier)
+	}
 }
 
 func (p *Policy) compileChannels(ps *Problems) {

@@ -47,6 +47,9 @@ func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
 		if ceiling := rules.socketCeiling(); len(s.held)+added > ceiling {
 			return frames.Errorf(frames.SubscriptionLimit, "the connection holds %d of %d", len(s.held), ceiling).In("connection")
 		}
+		if refusal := rules.checkMarkets(s.held, topics); refusal != nil {
+			return refusal
+		}
 		if refusal := s.quota.take(added, rules); refusal != nil {
 			return refusal
 		}

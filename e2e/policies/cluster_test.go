@@ -27,25 +27,26 @@ func startReplicas(t *testing.T, yaml string) (replicas []*brokertest.Broker, li
 }
 
 func TestAFloodOfThreeReplicasGetsOneBudget(t *testing.T) {
-	replicas, _ := startReplicas(t, "policy: novig")
-	var passed atomic.Int64
+	replicas, _ := startReplicas(t, "")
+	var passed, refused atomic.Int64
 	var flood sync.WaitGroup
 	began := time.Now()
 	for i := range 9 {
 		flood.Go(func() {
-			for refusals := 0; refusals < 30; {
-				if charge(replicas[i%3], `"account":"alice","operation":"order.place"`).Status == 200 {
+			for time.Since(began) < 10*time.Second {
+				if charge(replicas[i%3], `"account":"alice","operation":"POST /orders"`).Status == 200 {
 					passed.Add(1)
 				} else {
-					refusals++
+					refused.Add(1)
+					time.Sleep(10 * time.Millisecond)
 				}
 			}
 		})
 	}
 	flood.Wait()
-	budget := 256 + 8*time.Since(began).Seconds()
-	t.Logf("%d passed, of a budget of %.1f", passed.Load(), budget)
-	if passed.Load() < 256 || float64(passed.Load()) > 1.1*budget {
+	budget := 20 + 20*time.Since(began).Seconds()
+	t.Logf("%d passed and %d were refused, with a budget of %.1f", passed.Load(), refused.Load(), budget)
+	if passed.Load() <= 20 || refused.Load() == 0 || float64(passed.Load()) > 1.1*budget {
 		t.Fail()
 	}
 }

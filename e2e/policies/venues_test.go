@@ -97,7 +97,7 @@ func TestNovigChargesUpgradesChannelsAndEvents(t *testing.T) {
 	equal(t, left(t, s.Expect("unsubscribed")), "free")
 
 	// Past the ceiling takes nothing, and neither does past the budget.
-	s.Send(batch("subscribe", "lifecycle", 0, 2048))
+	s.Send(batch("subscribe", "lifecycle", 0, 2049))
 	s.ExpectError("subscription_limit_exceeded")
 	s.Send(batch("subscribe", "bbo", 0, 54))
 	equal(t, left(t, s.ExpectError("rate_limit_exceeded")), "stream 430/512")
@@ -110,6 +110,27 @@ func TestNovigChargesUpgradesChannelsAndEvents(t *testing.T) {
 	equal(t, b.Metric("wsbroker_sockets"), 1)
 	_, keyed := b.Dial(b.KeyToken(b.NewKey("alice")), nil)
 	equal(t, keyed.Header.Get("X-RateLimit-Remaining"), "480")
+}
+
+func TestNovigCountsAMarketOnceOnAnyNumberOfChannels(t *testing.T) {
+	const free = "policy: novig\nmarket_groups: {FINAL: [M2047, M2048]}\nbudgets: {stream: {capacity: unlimited}}\n"
+	b := brokertest.Start(t, free)
+	s := b.Connect("alice", "")
+	s.Send(batch("subscribe", "lifecycle", 0, 2047))
+	lastOf(s, 2047, "subscribed")
+	s.Send(brokertest.Request("subscribe", "lifecycle", "FINAL", ""))
+	contains(t, s.ExpectError("subscription_limit_exceeded").Text, "watches 2047 markets of 2048", `"scope":"connection"`)
+	s.Subscribe("trades", "M2048")
+	s.Subscribe("trades", "M0")
+	s.Subscribe("fills", "")
+	s.Send(brokertest.Request("subscribe", "trades", "M2047", ""))
+	s.ExpectError("subscription_limit_exceeded")
+	b.Connect("alice", "").Subscribe("trades", "M2047")
+	contains(t, b.Signed(b.NewKey("alice"), "GET", "/limits").Body, `{"name":"socket_markets","used":null,"limit":2048}`)
+
+	// Under a lowered ceiling, a market that is watched already takes no more room.
+	b.Reload(free + "tiers: {standard: {markets: 10}}")
+	s.Subscribe("book", "M0")
 }
 
 func TestKrakenCountersArePerMarketAndTakeSurcharges(t *testing.T) {

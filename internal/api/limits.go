@@ -88,6 +88,10 @@ func (a *API) limits(w http.ResponseWriter, r *http.Request, caller *budget.Call
 	if burst != policy.Unlimited {
 		burst *= policy.Limit(cfg.Sockets.FrameBurst)
 	}
+	var markets *int
+	if tier.Markets != 0 {
+		markets = new(int(tier.Markets))
+	}
 	// A socket that is yet to be opened has its own budgets full.
 	caller.Socket = "new"
 	frames.WriteJSON(w, http.StatusOK, limits{
@@ -97,6 +101,7 @@ func (a *API) limits(w http.ResponseWriter, r *http.Request, caller *budget.Call
 			{"sockets", sockets, tier.Sockets.Finite()},
 			{"account_subscriptions", subscriptions, tier.AccountSubscriptions.Finite()},
 			{"socket_subscriptions", nil, min(tier.Subscriptions, policy.Limit(cfg.Sockets.MaxSubscriptions)).Finite()},
+			{"socket_markets", nil, markets},
 			{"ip_sockets", nil, address.SocketCap(cfg).Finite()},
 			{"upgrade_rate", nil, address.UpgradeRate(cfg).Finite()},
 			{"frame_rate", nil, tier.FrameRate.Finite()},

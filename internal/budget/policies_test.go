@@ -253,7 +253,7 @@ func TestHypercallRules(t *testing.T) {
 
 func TestNovigRules(t *testing.T) {
 	c := newClient(load(t, "policy: novig"), "")
-	if c.Tier.Subscriptions != 2048 || c.Tier.AccountSubscriptions != policy.Unlimited {
+	if c.Tier.Markets != 2048 || c.Tier.Subscriptions != policy.Unlimited || c.Tier.AccountSubscriptions != policy.Unlimited {
 		t.Errorf("%+v", c.Tier)
 	}
 	for _, c.Key = range []string{"", "alice", "other"} {

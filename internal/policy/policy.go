@@ -27,12 +27,14 @@ type Policy struct {
 
 // A Tier is the ceilings of one class of account.
 type Tier struct {
-	Name                 string                `yaml:"-"`
-	Sockets              Limit                 `yaml:"sockets"`
-	Subscriptions        Limit                 `yaml:"subscriptions"`
-	AccountSubscriptions Limit                 `yaml:"account_subscriptions"`
-	FrameRate            Limit                 `yaml:"frame_rate"`
-	Budgets              map[string]TierBudget `yaml:"budgets,omitempty"`
+	Name                 string `yaml:"-"`
+	Sockets              Limit  `yaml:"sockets"`
+	Subscriptions        Limit  `yaml:"subscriptions"`
+	AccountSubscriptions Limit  `yaml:"account_subscriptions"`
+	FrameRate            Limit  `yaml:"frame_rate"`
+	// Markets caps the markets that one socket watches, on however many channels. Zero is no cap.
+	Markets Count                 `yaml:"markets,omitempty"`
+	Budgets map[string]TierBudget `yaml:"budgets,omitempty"`
 
 	budgets map[string]*Budget
 }

@@ -8,8 +8,9 @@ policy: none
 default_tier: Standard
 tiers:
   Standard:
-    # A socket watches at most 2,048 markets. Each channel of a market counts once.
-    subscriptions: 2048
+    # A socket watches at most 2,048 markets, on as many channels as it likes.
+    markets: 2048
+    subscriptions: unlimited
     account_subscriptions: unlimited
     # Ours, from the nexus policy.
     sockets: 5

@@ -125,13 +125,19 @@ func (r *Raw) Next() Frame {
 func (r *Raw) Closed() string {
 	for {
 		first, payload, err := r.Receive()
-		switch {
-		case err != nil:
+		if err != nil {
 			return err.Error()
-		case first == Close && len(payload) < 2:
-			return "no code"
-		case first == Close:
-			return strings.TrimSpace(fmt.Sprintf("%d %s", binary.BigEndian.Uint16(payload), payload[2:]))
+		}
+		if first == Close {
+			return CloseText(payload)
 		}
 	}
+}
+
+// CloseText writes the payload of a close frame as "1008 revoked".
+func CloseText(payload []byte) string {
+	if len(payload) < 2 {
+		return "no code"
+	}
+	return strings.TrimSpace(fmt.Sprintf("%d %s", binary.BigEndian.Uint16(payload), payload[2:]))
 }

@@ -1,0 +1,2 @@
+// Package cli tests the real command: its subcommands, signals and data directory.
+package cli

@@ -1,7 +1,6 @@
 package edge
 
 import (
-	"flag"
 	"fmt"
 	"net/http"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
+	"github.com/wsbroker/wsbroker/internal/seeded"
 )
 
 const (
@@ -41,13 +41,8 @@ type modelClient struct {
 }
 
 func TestRandomClientsAgainstAModel(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "25"} {
-		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
-			_ = f.Value.Set(value)
-		}
-	}
 	b, run := brokertest.Start(t, modelConfig, publisherSeq), 0
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, 25, func(t *rapid.T) {
 		run++
 		m := &model{b: b, accounts: []string{"alice", "bob"}, heads: make(map[string]uint64)}
 		for i := range 3 {

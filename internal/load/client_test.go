@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/wsbroker/wsbroker/internal/seeded"
 )
 
 type discardLink struct{}
@@ -126,7 +128,7 @@ func FuzzDecode(f *testing.F) {
 }
 
 func TestStampsRoundTripAsJSON(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, 100, func(t *rapid.T) {
 		want := stamp{rapid.Uint32().Draw(t, "market"), rapid.Uint32().Draw(t, "index"), micros(rapid.Uint32().Draw(t, "due"))}
 		size := rapid.IntRange(minPayload, 300).Draw(t, "size")
 		payload := blankPayload(size)
@@ -138,7 +140,7 @@ func TestStampsRoundTripAsJSON(t *testing.T) {
 }
 
 func TestQuantilesAreCloseAndNeverLow(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, 100, func(t *rapid.T) {
 		delays := rapid.SliceOfN(rapid.Uint32(), 100, 100).Draw(t, "delays")
 		var h histogram
 		for _, delay := range delays {
@@ -155,7 +157,7 @@ func TestQuantilesAreCloseAndNeverLow(t *testing.T) {
 }
 
 func TestClientsHoldDistinctMarkets(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, 100, func(t *rapid.T) {
 		shape := Shape{Markets: rapid.IntRange(1, 50).Draw(t, "markets")}
 		shape.Subscriptions = rapid.IntRange(1, shape.Markets).Draw(t, "subscriptions")
 		markets := newMarkets("run", shape)

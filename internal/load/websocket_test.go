@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/wsbroker/wsbroker/internal/seeded"
 )
 
 type transcript []string
@@ -47,7 +49,7 @@ func readInChunks(stream []byte, size int) (got transcript, err error) {
 }
 
 func TestFramesSurviveAnySplit(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, 100, func(t *rapid.T) {
 		var stream []byte
 		var want transcript
 		for i, size := range rapid.SliceOfN(rapid.SampledFrom([]int{0, 1, 125, 126, 300, 65535, 65536}), 1, 6).Draw(t, "sizes") {

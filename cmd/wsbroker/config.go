@@ -39,7 +39,7 @@ func (c *configCheckCmd) Run() error {
 	for _, warning := range cfg.Warnings() {
 		fmt.Fprintln(os.Stderr, "warning:", warning)
 	}
-	fmt.Printf("%s: ok (policy %s: %d tiers, %d channels, %d budgets, %d commands)\n",
+	fmt.Printf("%s: ok (policy %s; tiers: %d, channels: %d, budgets: %d, commands: %d)\n",
 		cmp.Or(c.Config, "no config file"), cfg.Base, len(cfg.Tiers), len(cfg.Channels), len(cfg.Budgets), len(cfg.Commands))
 	return nil
 }

@@ -64,6 +64,7 @@ pageTest("the demo's link shows live figures, and leads to why a client was refu
   await page.goto(demo.link);
   await card(page, "Deliveries").locator(".figure", { hasText: /^[1-9]/ }).waitFor();
   assert.ok(!page.url().includes("pass"));
+  assert.equal(demo.output().split(demo.link.split("=")[1]).length - 1, 1, "the pass is printed once, and not logged");
   await card(page, "Delivery lag").locator("path.stroke").first().waitFor({ state: "attached" });
   await see(card(page, "Refusals by reason"), "ws_conn_limit_exceeded");
   await see(card(page, "Busiest markets"), "BTC-USD");
@@ -121,6 +122,32 @@ pageTest("a client's markup stays text", async (page) => {
   await page.goto(`${demo.origin}/console/#/accounts/<i id=made>100%`);
   await see(page, "the account must be");
   assert.equal(await page.locator("#made").count(), 0);
+});
+
+pageTest("the account page shows a budget that the gateway has spent", async (page) => {
+  await page.goto(demo.link);
+  await page.evaluate(async () => {
+    const { call } = await import("./api.js");
+    const charge = () => call("POST", "charge", { account: "spender", operation: "GET /fills" }).catch(() => {});
+    setInterval(() => Array.from({ length: 5 }, charge), 200);
+    location.hash = "#/accounts/spender";
+  });
+  await see(card(page, "Budgets").getByRole("row", { name: /^request/ }), /^1?\d of 20$/);
+  await see(card(page, "Latest refusals"), "the request budget of 20 has too little left");
+});
+
+pageTest("no page spills over a phone's screen, even with the longest account", async (page) => {
+  const account = "W".repeat(128);
+  await page.setViewportSize({ width: 390, height: 800 });
+  await connect(page, account);
+  await page.getByLabel("Frame", { exact: true }).fill(`{"op":"${account}"}`);
+  await press(page, "Send");
+  for (const [hash, text] of [["playground", "unknown_op"], [`accounts/${account}`, "Budgets"], ["accounts", "Bans"], ["overview", "Replicas"]]) {
+    await page.goto(`${demo.origin}/console/#/${hash}`);
+    await see(page, text);
+    const spilling = await page.locator("html, .card").evaluateAll((all) => all.filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.ariaLabel));
+    assert.deepEqual(spilling, [], hash);
+  }
 });
 
 pageTest("a replica that restarts makes no spike, and lag is read from the new observations", async (page) => {

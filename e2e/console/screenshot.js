@@ -10,15 +10,16 @@ try {
   const page = await browser.newPage({ viewport: wide, colorScheme: "dark" });
   const press = (name) => page.getByRole("button", { name, exact: true }).click();
   async function shoot(name) {
-    for (const [suffix, size] of [["-narrow", narrow], ["", wide]]) {
+    for (const [suffix, size] of [["", wide], ["-narrow", narrow]]) {
       await page.setViewportSize(size);
       await page.waitForTimeout(200); // the charts follow
       await page.screenshot({ path: join(folder, `${name}${suffix}.png`), fullPage: true });
     }
+    await page.setViewportSize(wide);
   }
 
   await page.goto(demo.link);
-  await page.waitForTimeout(55_000); // the charts span a minute
+  await page.waitForTimeout(57_500); // the charts span a minute
   await shoot("console");
 
   await page.getByRole("link", { name: "sim-many-markets" }).first().click();

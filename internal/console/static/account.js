@@ -30,7 +30,7 @@ function budgetsCard(budgets) {
   return card("Budgets", "", table(budgets, "No budget binds this account.", [
     ["Budget", (b) => b.bucket],
     ["Per", (b) => h("span", { class: "dim" }, owner(b))],
-    ["Spent", (b) => meter(1 - b.remaining / b.capacity), "wide"],
+    ["Spent", (b) => meter(1 - b.remaining / b.capacity), "wide optional"],
     ["Left", (b) => `${count(b.remaining)} of ${count(b.capacity)}`, "number"],
     ["Refill", (b) => (b.window_ms ? `every ${span(b.window_ms)}` : `${compact(b.refill_tokens_per_minute / 60)}/s`), "number"],
     ["Full in", (b) => (b.full_after_ms ? span(Math.max(1000, b.full_after_ms)) : "–"), "number"],
@@ -39,12 +39,12 @@ function budgetsCard(budgets) {
 
 function refusalsCard(refusals) {
   return card("Latest refusals", "", table(refusals, "No running replica has refused this account.", [
-    ["Last at", (r) => [clock(r.at), h("span", { class: "dim" }, ` ${since(r.at)} ago`)]],
+    ["Last at", (r) => h("span", {}, clock(r.at), h("span", { class: "dim" }, ` ${since(r.at)} ago`))],
     ["Code", (r) => badge(r.code, reasonTone(r.code))],
     ["Why", (r) => r.message.replace(`${r.code}: `, ""), "wrap"],
     ["Replica", (r) => h("span", { class: "mono dim" }, r.replica)],
     ["Times", (r) => count(r.count), "number"],
-  ]));
+  ], "records"));
 }
 
 function topics({ subscriptions, subscription_count: all }) {
@@ -62,12 +62,12 @@ function socketsCard(sockets) {
     ["Subscriptions", topics, "wrap"],
     ["Backlog", (s) => bytes(s.backlog_bytes), "number"],
     ["Sent", (s) => bytes(s.sent_bytes), "number"],
-  ]));
+  ], "records"));
 }
 
 export function accountPage({ status }, account) {
   const path = encodeURIComponent(account);
-  const heading = h("div", { class: "row grow" }, h("h1", {}, account));
+  const heading = h("div", { class: "row title" }, h("h1", {}, account));
   const body = h("div", { class: "stack" });
   const tier = h("select", { "aria-label": "Tier" }, options(status.tiers));
   const length = h("select", { "aria-label": "Length of the ban" }, options(Object.keys(banLengths)));
@@ -97,6 +97,7 @@ export function accountPage({ status }, account) {
   }
 
   const actions = form({ class: "row" }, change,
-    tier, h("button", { value: "tier" }, "Set tier"), clear, length, h("button", { value: "ban", class: "danger" }, "Ban"), lift);
+    h("span", { class: "row" }, tier, h("button", { value: "tier" }, "Set tier"), clear),
+    h("span", { class: "row" }, length, h("button", { value: "ban", class: "danger" }, "Ban"), lift));
   return { element: h("div", { class: "stack" }, h("div", { class: "row" }, heading, actions), body), refresh };
 }

@@ -1,7 +1,8 @@
-// Finds an account, and lists those that an operator has treated specially.
+// Finds an account, and lists those that stand out.
 import { get } from "./api.js";
 import { h, update } from "./dom.js";
 import { banLength } from "./format.js";
+import { accountsCard, refusedCard } from "./rankings.js";
 import { accountHash, accountLink, badge, card, form, table } from "./widgets.js";
 
 const mostRows = 200;
@@ -11,7 +12,7 @@ function listing(title, rows, whenEmpty, columns) {
   return card(title, note, table(rows.slice(0, mostRows), whenEmpty, columns));
 }
 
-export function accountsPage() {
+export function accountsPage({ timeline }) {
   const name = h("input", { class: "grow", placeholder: "Account", "aria-label": "Account", required: true, spellcheck: "false" });
   const open = () => (location.hash = accountHash(name.value.trim()));
   const lists = h("div", { class: "grid two" });
@@ -19,6 +20,8 @@ export function accountsPage() {
   async function refresh() {
     const [bans, tiers] = await Promise.all([get("bans"), get("tiers")]);
     update(lists,
+      refusedCard(timeline.latest.latest_refusals),
+      accountsCard(timeline.latest.busiest_accounts),
       listing("Bans", bans, "Nobody is banned.", [
         ["Account", (ban) => accountLink(ban.account), "wrap"],
         ["Lasts", banLength, "number"],

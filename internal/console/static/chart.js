@@ -40,7 +40,8 @@ function bars(points, series, x, y) {
   });
 }
 
-// least is the lowest that the top of the scale may be. A series is {name, tone, value: point => number}.
+// least is the lowest that the top of the scale may be. A series is {name, tone, value: point => number},
+// and may have a total, which the legend shows while no moment is pointed at.
 export function chart({ label, format, least, stacked = false }) {
   const plot = svg("svg", { class: "chart", role: "img", "aria-label": label });
   const legend = h("div", { class: "legend" });
@@ -66,7 +67,8 @@ export function chart({ label, format, least, stacked = false }) {
       (stacked ? bars : lines)(points, series, x, y),
       pointed && svg("line", { class: "cursor", x1: x(pointed.time), x2: x(pointed.time), y1: y(0), y2: y(top) }));
     const shown = pointed || points.at(-1);
-    update(legend, series.map(({ name, tone, value }) => h("span", { class: tone }, name, shown && h("b", {}, format(value(shown))))));
+    update(legend, series.map(({ name, tone, value, total }) =>
+      h("span", { class: tone }, name, shown && h("b", {}, format(pointed ? value(pointed) : total ?? value(shown))))));
   }
 
   new ResizeObserver(() => plot.isConnected && draw()).observe(plot);

@@ -31,7 +31,7 @@ function showPage() {
   const section = Object.hasOwn(sections, name) ? name : "overview";
   const account = new URLSearchParams(`a=${rest.join("/").replaceAll("+", "%2B")}`).get("a"); // takes a stray % as it is
   if (section === "playground") page = playground ??= playgroundPage(context); // its socket outlives a look at another page
-  else if (section === "accounts") page = account ? accountPage(context, account) : accountsPage();
+  else if (section === "accounts") page = account ? accountPage(context, account) : accountsPage(context);
   else page = overviewPage(context);
   update(nav, Object.entries(sections).map(([key, title]) => h("a", { href: `#/${key}`, "aria-current": key === section && "page" }, title)));
   main.replaceChildren(page.element);

@@ -1,8 +1,9 @@
 // The first page: is the edge well, who is busy, and who is being refused.
 import { chart } from "./chart.js";
 import { h, update } from "./dom.js";
-import { bytes, compact, count, latency, since, span } from "./format.js";
-import { accountLink, badge, card, figure, meter, reasonTone, table } from "./widgets.js";
+import { compact, count, latency, span } from "./format.js";
+import { accountsCard, refusedCard, streamsCard } from "./rankings.js";
+import { badge, card, figure, meter, reasonTone, table } from "./widgets.js";
 
 function chartCard(title, settings) {
   const note = h("span"), headline = h("div"), plot = chart({ label: title, ...settings });
@@ -16,32 +17,6 @@ function chartCard(title, settings) {
   };
 }
 
-function streamsCard(streams) {
-  return card("Busiest markets", "", table(streams, "Nothing is being delivered.", [
-    ["Stream", (s) => [s.market, " ", h("span", { class: "dim" }, s.channel)], "clip"],
-    ["", (s) => meter(s.deliveries_per_second / streams[0].deliveries_per_second, "green")],
-    ["Subscribers", (s) => count(s.subscribers), "number"],
-    ["Deliveries/s", (s) => compact(s.deliveries_per_second), "number"],
-  ]));
-}
-
-function accountsCard(accounts) {
-  return card("Busiest accounts", "", table(accounts, "No socket is open.", [
-    ["Account", (a) => accountLink(a.account), "clip"],
-    ["", (a) => meter(a.bytes_per_second / (accounts[0].bytes_per_second || 1), "blue")],
-    ["Sockets", (a) => count(a.sockets), "number"],
-    ["Sent", (a) => `${bytes(a.bytes_per_second)}/s`, "number"],
-  ]));
-}
-
-function refusedCard(refusals) {
-  return card("Refused lately", "", table(refusals, "No account has been refused.", [
-    ["Account", (r) => accountLink(r.account), "clip"],
-    ["Reason", (r) => badge(r.code, reasonTone(r.code))],
-    ["Ago", (r) => since(r.at), "number"],
-  ]));
-}
-
 function replicasCard(replicas, point) {
   return card("Replicas", `${replicas.length} answering`, table(replicas, "", [
     ["Replica", (r) => h("span", { class: "mono" }, r.replica)],
@@ -53,7 +28,7 @@ function replicasCard(replicas, point) {
     ["Sockets", (r) => `${count(r.figures.sockets)} of ${count(r.figures.sockets_max)}`, "number"],
     ["Subscriptions", (r) => count(r.figures.subscriptions), "number"],
     ["Deliveries/s", (r) => compact(point?.byReplica.get(r.replica) ?? 0), "number"],
-  ]));
+  ], "records"));
 }
 
 export function overviewPage({ timeline }) {
@@ -67,8 +42,9 @@ export function overviewPage({ timeline }) {
     const { points, latest } = timeline, now = points.at(-1);
     if (!latest) return;
     const total = (value) => points.reduce((sum, point) => sum + value(point), 0);
-    const reasons = Object.keys(latest.total.refusals).filter((reason) => total((p) => p.refusals[reason] ?? 0) > 0);
-    const refused = total((p) => Object.values(p.refusals).reduce((a, b) => a + b, 0));
+    const reasons = Object.keys(latest.total.refusals)
+      .map((name) => ({ name, tone: reasonTone(name), value: (p) => p.refusals[name] ?? 0, total: total((p) => p.refused[name] ?? 0) }))
+      .filter((reason) => reason.total > 0);
 
     sockets.show(points, [
       { name: "open", tone: "blue", value: (p) => p.sockets },
@@ -82,8 +58,7 @@ export function overviewPage({ timeline }) {
       { name: "p99", tone: "violet", value: (p) => p.p99 },
       { name: "p50", tone: "blue", value: (p) => p.p50 },
     ], now?.p99 ? latency(now.p99) : "–", "p99", "NATS to socket");
-    refusals.show(points, reasons.map((name) => ({ name, tone: reasonTone(name), value: (p) => p.refusals[name] ?? 0 })),
-      now ? compact(refused / points.length) : "–", "a second, on average", "");
+    refusals.show(points, reasons, count(reasons.reduce((sum, reason) => sum + reason.total, 0)), "in this chart", "each second");
     update(tables,
       h("div", { class: "grid three" }, streamsCard(latest.busiest_streams), accountsCard(latest.busiest_accounts), refusedCard(latest.latest_refusals)),
       replicasCard(latest.replicas, now));

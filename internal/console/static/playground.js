@@ -16,7 +16,7 @@ function socketURL({ listen, tls }) {
 export function playgroundPage({ status }) {
   const input = (value, required = true) => h("input", { value, required, spellcheck: "false" });
   const account = input("demo"), url = input(socketURL(status));
-  const tier = h("select", {}, h("option", { value: "" }, "The account's own"), options(status.tiers));
+  const tier = h("select", {}, h("option", { value: "" }, "Its own"), options(status.tiers));
   const channel = input("trades"), market = input("BTC-USD", false), raw = input(ping);
   const toggle = h("button", { class: "primary" }), state = h("span"), log = frameLog();
   const whileOpen = h("fieldset", { class: "stack" });

@@ -4,7 +4,7 @@
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 
 function pointBetween(before, after, time) {
-  const point = { time, ...after.total, deliveries: 0, feed_messages: 0, refusals: {}, gaps: 0, byReplica: new Map() };
+  const point = { time, ...after.total, deliveries: 0, feed_messages: 0, refusals: {}, refused: {}, gaps: 0, byReplica: new Map() };
   const lag = { count: 0, buckets: after.total.lag.buckets.map(({ seconds }) => ({ seconds, count: 0 })) };
   for (const { replica, at, figures } of after.replicas) {
     const earlier = before.replicas.find((other) => other.replica === replica);
@@ -16,7 +16,9 @@ function pointBetween(before, after, time) {
     point.feed_messages += growth((f) => f.feed_messages) / seconds;
     point.gaps += growth((f) => sum(Object.values(f.gaps)));
     for (const reason of Object.keys(figures.refusals)) {
-      point.refusals[reason] = (point.refusals[reason] ?? 0) + growth((f) => f.refusals[reason]) / seconds;
+      const refused = growth((f) => f.refusals[reason]);
+      point.refused[reason] = (point.refused[reason] ?? 0) + refused;
+      point.refusals[reason] = (point.refusals[reason] ?? 0) + refused / seconds;
     }
     lag.count += growth((f) => f.lag.count);
     lag.buckets.forEach((bucket, i) => (bucket.count += growth((f) => f.lag.buckets[i]?.count)));

@@ -20,11 +20,11 @@ export function meter(share, tone = share >= 1 ? "red" : share >= 0.8 ? "amber" 
   return h("div", { class: `meter ${tone}` }, bar);
 }
 
-// A column is [heading, row => content, class].
-export function table(rows, whenEmpty, columns) {
+// A column is [heading, row => content, class]. On a narrow screen, a table of "records" shows each row as a list.
+export function table(rows, whenEmpty, columns, layout = false) {
   if (rows.length === 0) return h("p", { class: "empty" }, whenEmpty);
-  const cells = (row) => columns.map(([, content, kind = false]) => h("td", { class: kind }, content(row)));
-  return h("table", {},
+  const cells = (row) => columns.map(([heading, content, kind = false]) => h("td", { class: kind, "data-heading": heading }, content(row)));
+  return h("table", { class: layout },
     h("thead", {}, h("tr", {}, columns.map(([heading, , kind = false]) => h("th", { class: kind }, heading)))),
     h("tbody", {}, rows.map((row) => h("tr", {}, cells(row)))));
 }
@@ -38,7 +38,7 @@ export const accountLink = (account) =>
 const reasonTones = new Map([
   ["ws_conn_limit_exceeded", "amber"], ["subscription_limit_exceeded", "violet"],
   ["rate_limit_exceeded", "red"], ["RATE_LIMIT_EXCEEDED", "blue"],
-  ["admission_unavailable", "green"], ["ws_token_invalid", "cyan"],
+  ["admission_unavailable", "green"], ["ws_token_invalid", "cyan"], ["account_banned", "pink"], ["unauthorized", "lime"],
 ]);
 
 export const reasonTone = (code) => reasonTones.get(code) ?? "grey";

@@ -1,0 +1,728 @@
+openapi: 3.1.0
+info:
+  title: wsbroker routes
+  version: "1"
+  description: |
+    Every route of the two listeners. Those tagged `public` are for clients, and the rest are on the admin listener.
+    Answers may gain fields. The admin listener refuses a body with a field that it does not know.
+    The socket's frames are in asyncapi.yaml.
+tags:
+  - {name: public, description: "For clients, on --listen."}
+  - {name: admin, description: "For operators and the venue's backends, on --admin-listen."}
+servers:
+  - {url: "http://127.0.0.1:8081", description: The admin listener.}
+security:
+  - adminSecret: []
+
+paths:
+  /ws:
+    servers: &public
+      - {url: "http://127.0.0.1:8080", description: The public listener.}
+    get:
+      operationId: upgrade
+      tags: [public]
+      summary: Opens a socket.
+      description: The token may be left out only if the config sets `anonymous`. See protocol.md for which refusals spend it.
+      security: [{streamToken: []}, {}]
+      responses:
+        "101":
+          description: The socket is open. The headers are sent if the policy charges for upgrades.
+          headers: &metered
+            X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+            X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+            RateLimit-Policy: {$ref: "#/components/headers/Policy"}
+            RateLimit: {$ref: "#/components/headers/RateLimit"}
+        "400":
+          description: "`invalid_handshake`: the handshake is malformed."
+          content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+        "401":
+          description: "`ws_token_missing` or `ws_token_invalid`."
+          content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+        "403":
+          description: "`account_banned` or `origin_not_allowed`."
+          content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+        "426":
+          description: "`invalid_handshake`: the request is not an upgrade."
+          content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+        "429":
+          description: "`ws_conn_limit_exceeded` with its scope and limit, or `RATE_LIMIT_EXCEEDED` with Retry-After."
+          headers:
+            Retry-After: {schema: {type: integer, minimum: 1}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /ws/token:
+    servers: *public
+    post:
+      operationId: mintWithKey
+      tags: [public]
+      summary: Mints a stream token for the key's account. It costs one request.
+      security: &signed
+        - {apiKey: [], timestamp: [], signature: []}
+      responses:
+        "200":
+          description: The token.
+          headers: *metered
+          content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "429": {$ref: "#/components/responses/RateLimited"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /account/rate-limit:
+    servers: *public
+    get:
+      operationId: rateLimit
+      tags: [public]
+      summary: The smaller of the key's and the account's request budgets. It is free.
+      security: *signed
+      responses: &rateLimit
+        "200":
+          description: The numbers are null for a caller with no request budget of its own.
+          content: {application/json: {schema: {$ref: "#/components/schemas/RequestBudget"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "429": {$ref: "#/components/responses/RateLimited"}
+
+  /api/v1/account/rate-limit:
+    servers: *public
+    get:
+      operationId: rateLimitV1
+      tags: [public]
+      summary: The same as /account/rate-limit. The path is signed as it is sent.
+      security: *signed
+      responses: *rateLimit
+
+  /limits:
+    servers: *public
+    get:
+      operationId: limits
+      tags: [public]
+      summary: Every ceiling, budget and weight that binds the caller, with current use. It is free.
+      security: *signed
+      responses:
+        "200":
+          description: The caller's limits.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Limits"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "429": {$ref: "#/components/responses/RateLimited"}
+
+  /admin/tokens:
+    post:
+      operationId: mint
+      tags: [admin]
+      summary: Mints a stream token for any account.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [account]
+              properties:
+                account: {$ref: "#/components/schemas/Account"}
+                tier: {$ref: "#/components/schemas/Tier"}
+      responses:
+        "200":
+          description: The token.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/keys:
+    post:
+      operationId: createKey
+      tags: [admin]
+      summary: Makes an API key.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [account]
+              properties:
+                account: {$ref: "#/components/schemas/Account"}
+                request_rate: {type: integer, minimum: 1, description: "Requests a second, where the policy gives keys a budget with key_rate."}
+      responses:
+        "200":
+          description: The key. Its secret is never shown again.
+          content: {application/json: {schema: {$ref: "#/components/schemas/NewKey"}}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    get:
+      operationId: listKeys
+      tags: [admin]
+      summary: Lists the API keys, without their secrets.
+      responses:
+        "200":
+          description: Every key.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Key"}}}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /admin/keys/{key_id}:
+    delete:
+      operationId: deleteKey
+      tags: [admin]
+      summary: Deletes a key, voids its tokens, and closes its sockets on every replica with 1008 `revoked`.
+      parameters:
+        - {name: key_id, in: path, required: true, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Deleted"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/tiers:
+    put:
+      operationId: setTier
+      tags: [admin]
+      summary: Overrides an account's tier. Open sockets follow.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Override"}}}
+      responses:
+        "200":
+          description: The override, as it is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Override"}}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    get:
+      operationId: listTiers
+      tags: [admin]
+      summary: Lists the overrides.
+      responses:
+        "200":
+          description: Every override.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Override"}}}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /admin/tiers/{account}:
+    parameters: [{$ref: "#/components/parameters/Account"}]
+    delete:
+      operationId: deleteTier
+      tags: [admin]
+      summary: Removes an override.
+      responses: &lifted
+        "200": {$ref: "#/components/responses/Deleted"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/bans:
+    get:
+      operationId: listBans
+      tags: [admin]
+      summary: Lists the bans in force.
+      responses:
+        "200":
+          description: Every ban.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Ban"}}}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /admin/bans/{account}:
+    parameters: [{$ref: "#/components/parameters/Account"}]
+    put:
+      operationId: ban
+      tags: [admin]
+      summary: Closes an account's sockets on every replica with 1008 `revoked`, and refuses its upgrades.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                for: {type: string, examples: [90s, 10m, 24h], description: "Without it, the ban lasts until it is deleted."}
+      responses:
+        "200":
+          description: The ban, which replaces any earlier one.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Ban"}}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    delete:
+      operationId: liftBan
+      tags: [admin]
+      summary: Lifts a ban.
+      responses: *lifted
+
+  /admin/accounts/{account}:
+    parameters: [{$ref: "#/components/parameters/Account"}]
+    get:
+      operationId: viewAccount
+      tags: [admin]
+      summary: An account's tier, use of each limit, sockets and latest refusals, over all replicas.
+      responses:
+        "200":
+          description: An account that has never connected has a view too.
+          content: {application/json: {schema: {$ref: "#/components/schemas/AccountView"}}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /admin/charge:
+    post:
+      operationId: charge
+      tags: [admin]
+      summary: Spends from the budgets for a call to the venue's REST gateway, which relays the headers, and the body of a 429.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [operation]
+              properties:
+                operation: {type: string, examples: [GET /fills, order.place]}
+                account: {$ref: "#/components/schemas/Account"}
+                key: {type: string, description: One of the broker's keys implies its account. With neither the call is unauthenticated.}
+                tier: {$ref: "#/components/schemas/Tier"}
+                ip: {type: string}
+                items: {type: integer, minimum: 0}
+                market: {type: string}
+      responses:
+        "200":
+          description: The call may go ahead. One that is free has no rate_limit and no headers.
+          headers: *metered
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  tier: {$ref: "#/components/schemas/Tier"}
+                  rate_limit: {$ref: "#/components/schemas/RateLimit"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "429": {$ref: "#/components/responses/RateLimited"}
+
+  /admin/status:
+    get:
+      operationId: status
+      tags: [admin]
+      summary: Describes this process.
+      responses:
+        "200":
+          description: Its state and main settings.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /admin/stats:
+    get:
+      operationId: stats
+      tags: [admin]
+      summary: What the console draws, from every replica that answers.
+      responses:
+        "200":
+          description: Each ranking has ten entries at most.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /debug/pprof/:
+    get:
+      operationId: listProfiles
+      tags: [admin]
+      summary: Lists Go's profiles.
+      responses:
+        "200": {description: The list., content: {text/html: {}}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /debug/pprof/{profile}:
+    get:
+      operationId: profile
+      tags: [admin]
+      summary: A profile of this process, with the parameters of Go's net/http/pprof.
+      parameters:
+        - {name: profile, in: path, required: true, schema: {type: string, examples: [heap, goroutine, profile, trace, symbol]}}
+      responses:
+        "200": {description: The profile., content: {application/octet-stream: {}, text/plain: {}}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
+  /healthz:
+    get:
+      operationId: health
+      tags: [admin]
+      summary: Liveness.
+      security: []
+      responses:
+        "200":
+          description: The process runs.
+          content:
+            application/json:
+              schema: {type: object, required: [status], properties: {status: {const: ok}}}
+
+  /readyz:
+    get:
+      operationId: readiness
+      tags: [admin]
+      summary: Whether a balancer should send clients here.
+      security: []
+      responses:
+        "200":
+          description: It is ready.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
+        "503":
+          description: It is not, and the status says why.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
+
+  /metrics:
+    get:
+      operationId: metrics
+      tags: [admin]
+      summary: Prometheus metrics.
+      security: []
+      responses:
+        "200": {description: The text exposition format., content: {text/plain: {}}}
+
+  /:
+    get:
+      operationId: home
+      tags: [admin]
+      summary: Leads to the console.
+      security: []
+      responses:
+        "302":
+          description: A redirect.
+          headers:
+            Location: {required: true, schema: {const: /console/}}
+          content: {text/html: {}}
+
+  /console/:
+    get:
+      operationId: console
+      tags: [admin]
+      summary: The console, with its scripts and styles beside it. It holds no data, and asks for the secret itself.
+      security: []
+      responses:
+        "200": {description: The page., content: {text/html: {}}}
+
+components:
+  securitySchemes:
+    adminSecret: {type: http, scheme: bearer}
+    streamToken: {type: apiKey, in: query, name: token}
+    apiKey: {type: apiKey, in: header, name: X-API-Key}
+    timestamp: {type: apiKey, in: header, name: X-Timestamp, description: Unix milliseconds.}
+    signature:
+      type: apiKey
+      in: header
+      name: X-Signature
+      description: >-
+        The hex HMAC-SHA256, keyed with the hex-decoded secret, of the timestamp, the method, the path,
+        the raw query and the hex SHA-256 of the body, joined by newlines.
+
+  parameters:
+    Account:
+      name: account
+      in: path
+      required: true
+      schema: {$ref: "#/components/schemas/Account"}
+
+  headers:
+    Limit: {description: The budget's capacity., schema: {type: integer}}
+    Remaining: {description: What is left of it., schema: {type: integer}}
+    Policy:
+      description: The budget's name, its capacity, and the seconds that it takes to refill from empty.
+      schema: {type: string, pattern: '^".+";q=\d+;w=\d+$'}
+    RateLimit:
+      description: The budget's name, what is left, and the seconds until it is full.
+      schema: {type: string, pattern: '^".+";r=\d+;t=\d+$'}
+    RetryAfter: {description: Seconds., required: true, schema: {type: integer, minimum: 1}}
+
+  responses:
+    Deleted:
+      description: It is gone.
+      content:
+        application/json:
+          schema: {type: object, required: [deleted], properties: {deleted: {const: true}}}
+    Invalid:
+      description: "`invalid_request`, with the cause. Nothing changed."
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    Unauthorized:
+      description: "`unauthorized`, whatever was wrong with the key, the time or the signature. The IP is charged."
+      headers: *metered
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    Forbidden:
+      description: "`forbidden`: the admin secret is missing or wrong."
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    NotFound:
+      description: "`not_found`."
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    RateLimited:
+      description: "`RATE_LIMIT_EXCEEDED`, with the bucket. A signed route also sends it to an IP that has failed too often."
+      headers:
+        X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
+        X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
+        X-RateLimit-Reset: {description: "When to try again, in Unix seconds.", required: true, schema: {type: integer}}
+        RateLimit-Policy: {$ref: "#/components/headers/Policy"}
+        RateLimit: {$ref: "#/components/headers/RateLimit"}
+        Retry-After: {$ref: "#/components/headers/RetryAfter"}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    Unavailable:
+      description: "`admission_unavailable`: the cluster's shared state is unreachable or, for an upgrade, the replica is starting, full or draining."
+      headers:
+        Retry-After: {$ref: "#/components/headers/RetryAfter"}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+
+  schemas:
+    Account:
+      type: string
+      pattern: "^[A-Za-z0-9_./:@+=|-]{1,128}$"
+      description: Case-sensitive, except that 0x and 40 hex digits is lower-cased.
+    Tier: {type: string, description: "A tier of the policy, in any letter case."}
+    Time: {type: string, format: date-time}
+    Count: {type: integer, minimum: 0}
+    State: {enum: [starting, ready, feed_down, draining]}
+
+    Refusal:
+      type: object
+      required: [code]
+      properties:
+        code: {type: string, description: Each response names its codes.}
+        message: {type: string}
+        scope: {enum: [ip, account], description: Whose socket cap was reached.}
+        limit: {type: integer, description: That cap.}
+        tier: {$ref: "#/components/schemas/Tier"}
+        bucket: {type: string, description: The budget that refused.}
+
+    Token:
+      type: object
+      required: [token, expires_at]
+      properties:
+        token: {type: string}
+        expires_at: {type: integer, description: Unix milliseconds.}
+
+    Key:
+      type: object
+      required: [key_id, account, created_at]
+      properties:
+        key_id: {type: string}
+        account: {$ref: "#/components/schemas/Account"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        request_rate: {type: integer}
+
+    NewKey:
+      type: object
+      required: [key_id, account, created_at, secret]
+      properties:
+        key_id: {type: string}
+        account: {$ref: "#/components/schemas/Account"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        request_rate: {type: integer}
+        secret: {type: string, pattern: "^[0-9a-f]{64}$"}
+
+    Override:
+      type: object
+      required: [address, tier]
+      properties:
+        address: {$ref: "#/components/schemas/Account"}
+        tier: {$ref: "#/components/schemas/Tier"}
+
+    Ban:
+      type: object
+      required: [account, until]
+      properties:
+        account: {$ref: "#/components/schemas/Account"}
+        until: {type: [string, "null"], format: date-time, description: Null until it is deleted.}
+
+    RequestBudget:
+      type: object
+      required: [tier, limit, remaining, reset_at_ms]
+      properties:
+        tier: {type: string, description: In lower case.}
+        limit: {type: [integer, "null"]}
+        remaining: {type: [integer, "null"]}
+        reset_at_ms: {type: [integer, "null"], description: "When it will be full, or 0 if it is."}
+
+    RateLimit:
+      type: object
+      required: [bucket, capacity, refill_tokens_per_minute, remaining, full_after_ms]
+      properties:
+        bucket: {type: string}
+        capacity: {$ref: "#/components/schemas/Count"}
+        refill_tokens_per_minute: {type: number}
+        remaining: {$ref: "#/components/schemas/Count"}
+        full_after_ms: {$ref: "#/components/schemas/Count"}
+
+    Budget:
+      type: object
+      required: [bucket, capacity, refill_tokens_per_minute, remaining, full_after_ms, scope]
+      properties:
+        bucket: {type: string}
+        capacity: {$ref: "#/components/schemas/Count"}
+        refill_tokens_per_minute: {type: number}
+        remaining: {$ref: "#/components/schemas/Count"}
+        full_after_ms: {$ref: "#/components/schemas/Count"}
+        scope: {enum: [account, member, account_market, key_or_account, key, socket, ip, ip_market, process]}
+        key_id: {type: string}
+        market: {type: string}
+        window_ms: {type: integer, description: "Present for a fixed window, and not for a bucket."}
+        penalty_ms: {type: integer, description: How long it refuses once it has been emptied.}
+
+    Ceiling:
+      type: object
+      required: [name, used, limit]
+      properties:
+        name:
+          enum: [sockets, account_subscriptions, socket_subscriptions, ip_sockets, upgrade_rate, frame_rate, frame_burst, message_bytes, commands_in_flight]
+        used: {type: [integer, "null"], description: Null if it is not counted or not known.}
+        limit: {type: [integer, "null"], description: Null if there is none.}
+
+    Weight:
+      type: object
+      properties:
+        base: {$ref: "#/components/schemas/Count"}
+        per_item: {$ref: "#/components/schemas/Count"}
+        every: {type: integer, description: per_item is charged once for each this many items.}
+        max_items: {$ref: "#/components/schemas/Count"}
+        surcharge_only: {type: boolean}
+
+    Limits:
+      type: object
+      required: [account, tier, ceilings, budgets, weights]
+      properties:
+        account: {$ref: "#/components/schemas/Account"}
+        tier: {$ref: "#/components/schemas/Tier"}
+        ceilings: {type: array, items: {$ref: "#/components/schemas/Ceiling"}}
+        budgets: {type: array, items: {$ref: "#/components/schemas/Budget"}}
+        weights:
+          description: By operation, then by budget.
+          type: object
+          additionalProperties: {type: object, additionalProperties: {$ref: "#/components/schemas/Weight"}}
+
+    AccountView:
+      type: object
+      required: [account, tier, tier_source, ban, limits, budgets, sockets, refusals]
+      properties:
+        account: {$ref: "#/components/schemas/Account"}
+        tier: {$ref: "#/components/schemas/Tier"}
+        tier_source: {enum: [override, token, default]}
+        ban: {oneOf: [{$ref: "#/components/schemas/Ban"}, {type: "null"}]}
+        limits: {type: array, items: {$ref: "#/components/schemas/Ceiling"}}
+        budgets: {type: array, items: {$ref: "#/components/schemas/Budget"}}
+        sockets:
+          description: Oldest first.
+          type: array
+          items:
+            type: object
+            required: [replica, ip, tier, opened_at, subscriptions, subscription_count, backlog_bytes, sent_bytes]
+            properties:
+              replica: {type: string}
+              ip: {type: string}
+              key_id: {type: string}
+              tier: {$ref: "#/components/schemas/Tier"}
+              opened_at: {$ref: "#/components/schemas/Time"}
+              subscriptions: {type: array, items: {type: string}, description: "As channel:market. It may be cut short."}
+              subscription_count: {$ref: "#/components/schemas/Count"}
+              backlog_bytes: {$ref: "#/components/schemas/Count"}
+              sent_bytes: {$ref: "#/components/schemas/Count"}
+        refusals:
+          description: Newest first.
+          type: array
+          items:
+            type: object
+            required: [replica, at, code, message, count]
+            properties:
+              replica: {type: string}
+              at: {$ref: "#/components/schemas/Time"}
+              code: {type: string}
+              message: {type: string}
+              count: {type: integer, description: "How many times in a row, of which `at` was the last."}
+
+    Readiness:
+      type: object
+      required: [status]
+      properties:
+        status: {$ref: "#/components/schemas/State"}
+
+    Status:
+      type: object
+      required: [replica, version, state, network, policy, sequence, cluster, listen, tls, tiers]
+      properties:
+        replica: {type: string}
+        version: {type: string}
+        state: {$ref: "#/components/schemas/State"}
+        network: {type: string}
+        policy: {type: string}
+        sequence: {enum: [local, publisher]}
+        cluster: {type: boolean}
+        listen: {type: string, description: The public listener's address.}
+        tls: {type: boolean}
+        tiers: {type: array, items: {$ref: "#/components/schemas/Tier"}}
+
+    Figures:
+      description: Counts run from the start of the process, so two readings give a rate.
+      type: object
+      required: [sockets, sockets_max, stalled_sockets, subscriptions, feed_messages, deliveries, refusals, gaps, lag]
+      properties:
+        sockets: {$ref: "#/components/schemas/Count"}
+        sockets_max: {$ref: "#/components/schemas/Count"}
+        stalled_sockets: {$ref: "#/components/schemas/Count"}
+        subscriptions: {$ref: "#/components/schemas/Count"}
+        feed_messages: {$ref: "#/components/schemas/Count"}
+        deliveries: {$ref: "#/components/schemas/Count"}
+        refusals: {description: By reason., type: object, additionalProperties: {$ref: "#/components/schemas/Count"}}
+        gaps: {description: By reason., type: object, additionalProperties: {$ref: "#/components/schemas/Count"}}
+        lag:
+          description: A cumulative histogram of the time from NATS to the socket.
+          type: object
+          required: [count, buckets]
+          properties:
+            count: {$ref: "#/components/schemas/Count"}
+            buckets:
+              type: array
+              items:
+                type: object
+                required: [seconds, count]
+                properties:
+                  seconds: {type: number}
+                  count: {$ref: "#/components/schemas/Count"}
+
+    Stats:
+      type: object
+      required: [total, replicas, busiest_streams, busiest_accounts, latest_refusals]
+      properties:
+        total: {$ref: "#/components/schemas/Figures"}
+        replicas:
+          type: array
+          items:
+            type: object
+            required: [replica, version, state, feed_up, started_at, at, figures]
+            properties:
+              replica: {type: string}
+              version: {type: string}
+              state: {$ref: "#/components/schemas/State"}
+              feed_up: {type: boolean}
+              started_at: {$ref: "#/components/schemas/Time"}
+              at: {$ref: "#/components/schemas/Time"}
+              figures: {$ref: "#/components/schemas/Figures"}
+        busiest_streams:
+          type: array
+          items:
+            type: object
+            required: [channel, market, subscribers, deliveries_per_second]
+            properties:
+              channel: {type: string}
+              market: {type: string, description: Empty on a channel that has none.}
+              subscribers: {$ref: "#/components/schemas/Count"}
+              deliveries_per_second: {type: number}
+        busiest_accounts:
+          type: array
+          items:
+            type: object
+            required: [account, sockets, bytes_per_second]
+            properties:
+              account: {type: string, description: Anonymous sockets go by ~ and their IP.}
+              sockets: {$ref: "#/components/schemas/Count"}
+              bytes_per_second: {type: number, description: Averaged over the life of each socket.}
+        latest_refusals:
+          description: The latest refusal of each of the accounts that were refused last.
+          type: array
+          items:
+            type: object
+            required: [account, at, code, message, count]
+            properties:
+              account: {type: string}
+              at: {$ref: "#/components/schemas/Time"}
+              code: {type: string}
+              message: {type: string}
+              count: {$ref: "#/components/schemas/Count"}

@@ -1,0 +1,176 @@
+package specs
+
+import (
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/brokertest"
+)
+
+var signedRoutes = []string{"POST /ws/token", "GET /account/rate-limit", "GET /api/v1/account/rate-limit", "GET /limits"}
+
+func TestAnswersMatchOpenAPI(t *testing.T) {
+	t.Parallel()
+	spec := loadOpenAPI(t)
+	upgrades(t, spec)
+	signedCalls(t, spec)
+	changes(t, spec)
+	views(t, spec)
+	everyPolicy(t, spec)
+	outage(t, spec)
+	spec.expectAllSeen()
+}
+
+// A ServeMux cannot list its routes, so they are read from the source.
+func TestEveryRouteIsDocumented(t *testing.T) {
+	spec := loadOpenAPI(t)
+	for _, file := range []string{"api/api.go", "admin/admin.go"} {
+		source, err := os.ReadFile("../../internal/" + file)
+		must(t, err)
+		routes := regexp.MustCompile(`\.Handle(?:Func)?\("([A-Z]+ )?(/[^"]+)"`).FindAllStringSubmatch(string(source), -1)
+		if len(routes) == 0 {
+			t.Errorf("no route was found in %s", file)
+		}
+		for _, route := range routes {
+			if route[1] == "" {
+				route[1] = "GET "
+			}
+			spec.find(route[1] + exampleOf(route[2]))
+		}
+	}
+}
+
+func exampleOf(pattern string) string {
+	return regexp.MustCompile(`\{.+\}`).ReplaceAllString(strings.TrimSuffix(pattern, "{$}"), "x")
+}
+
+func sign(key brokertest.Key, route string) http.Header {
+	method, target, _ := strings.Cut(route, " ")
+	return key.Sign(method, target, time.Now())
+}
+
+func upgrades(t *testing.T, spec openAPI) {
+	b := brokertest.Start(t, "policy: novig\nallowed_origins: [app.example.com]\nsockets: {per_ip: 1}")
+	b.MustAdmin(http.MethodPut, "/admin/bans/banned", "")
+	spec.call(b, "GET /ws", "", nil, 426)
+	spec.call(b, "GET /ws", "", http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}, 400)
+	spec.upgrade(b, "", nil, 401)
+	spec.upgrade(b, "wrong", nil, 401)
+	spec.upgrade(b, "", http.Header{"Origin": {"https://other.example.com"}}, 403)
+	spec.upgrade(b, b.Token("banned", ""), nil, 403)
+	s := spec.upgrade(b, b.Token("alice", ""), nil, 101)
+	spec.upgrade(b, b.Token("alice", ""), nil, 429)
+
+	s.Drop()
+	b.Drain(t.Context())
+	spec.upgrade(b, "", nil, 503)
+	spec.call(b, "GET /readyz", "", nil, 503)
+}
+
+func signedCalls(t *testing.T, spec openAPI) {
+	b := brokertest.Start(t, "budgets: {request: {capacity: 1, refill: 1/h}, ip: {capacity: 4, refill: 1/h}}")
+	key, unlimited := b.NewKey("alice"), b.NewKey("house")
+	b.MustAdmin(http.MethodPut, "/admin/tiers", `{"address":"house","tier":"Unlimited"}`)
+	for _, route := range signedRoutes {
+		spec.call(b, route, "", sign(key, route), 200)
+		spec.call(b, route, "", sign(unlimited, route), 200)
+	}
+	spec.call(b, "POST /ws/token", "", sign(key, "POST /ws/token"), 429)
+	spec.admin(b, "POST /admin/charge", `{"key":"`+key.ID+`","operation":"GET /fills"}`, 429)
+	for _, status := range []int{401, 429} {
+		for _, route := range signedRoutes {
+			spec.call(b, route, "", nil, status)
+		}
+	}
+}
+
+func changes(t *testing.T, spec openAPI) {
+	b := brokertest.Start(t, "")
+	spec.admin(b, "POST /admin/tokens", `{"account":"alice","tier":"pro"}`, 200)
+	key := brokertest.Decode[brokertest.Key](t, spec.admin(b, "POST /admin/keys", `{"account":"alice","request_rate":100}`, 200))
+	spec.admin(b, "PUT /admin/tiers", `{"address":"alice","tier":"MarketMaker"}`, 200)
+	spec.admin(b, "PUT /admin/bans/alice", `{"for":"10m"}`, 200)
+	spec.admin(b, "PUT /admin/bans/desk%2F1", "", 200)
+	spec.admin(b, "POST /admin/charge", `{"account":"bob","tier":"Pro","ip":"192.0.2.1","operation":"POST /orders/batch","items":50,"market":"A"}`, 200)
+	spec.admin(b, "POST /admin/charge", `{"account":"bob","operation":"GET /account/rate-limit"}`, 200)
+	for _, list := range []string{"keys", "tiers", "bans", "accounts/alice"} {
+		spec.admin(b, "GET /admin/"+list, "", 200)
+	}
+	for _, entry := range []string{"keys/" + key.ID, "tiers/alice", "bans/alice"} {
+		spec.admin(b, "DELETE /admin/"+entry, "", 200)
+		spec.admin(b, "DELETE /admin/"+entry, "", 404)
+	}
+	for _, route := range []string{"POST /admin/tokens", "POST /admin/keys", "POST /admin/charge", "PUT /admin/tiers", "PUT /admin/bans/alice"} {
+		spec.admin(b, route, `{"typo":1}`, 400)
+	}
+	for _, route := range []string{"DELETE /admin/tiers/", "DELETE /admin/bans/", "GET /admin/accounts/"} {
+		spec.admin(b, route+"a%20b", "", 400)
+	}
+	for pattern, op := range spec.operations {
+		if op.Security == nil {
+			spec.call(b, exampleOf(pattern), "", nil, 403)
+		}
+	}
+}
+
+func views(t *testing.T, spec openAPI) {
+	b := brokertest.Start(t, "")
+	b.AwaitReady()
+	s := b.Open(b.KeyToken(b.NewKey("alice")))
+	s.Subscribe("trades", "A")
+	s.Send("?")
+	s.ExpectError("invalid_frame")
+	brokertest.Eventually(t, "a stream to be ranked", func() bool {
+		b.Publish("md.trades.A", "1")
+		s.Expect("event")
+		return t.Failed() || strings.Contains(spec.admin(b, "GET /admin/stats", "", 200), "deliveries_per_second")
+	})
+	for _, path := range []string{"/admin/accounts/alice", "/admin/status", "/debug/pprof/", "/debug/pprof/heap", "/debug/pprof/symbol"} {
+		spec.admin(b, "GET "+path, "", 200)
+	}
+	for _, path := range []string{"/healthz", "/readyz", "/metrics", "/console/"} {
+		spec.call(b, "GET "+path, "", nil, 200)
+	}
+	spec.call(b, "GET /", "", nil, 302)
+}
+
+// everyPolicy brings out windows, penalties, and the scopes that the default policy lacks.
+func everyPolicy(t *testing.T, spec openAPI) {
+	for _, name := range []string{"udx", "hypercall", "novig", "kraken"} {
+		b := brokertest.Start(t, "policy: "+name)
+		key := b.NewKey("alice")
+		b.Connect("alice", "")
+		spec.admin(b, "POST /admin/charge", `{"key":"`+key.ID+`","operation":"order.place","market":"A"}`, 200)
+		spec.admin(b, "GET /admin/accounts/alice", "", 200)
+		for _, route := range signedRoutes {
+			spec.call(b, route, "", sign(key, route), 200)
+		}
+	}
+}
+
+func outage(t *testing.T, spec openAPI) {
+	b, link := startReplica(t)
+	key := b.NewKey("alice")
+	b.MustAdmin(http.MethodPut, "/admin/tiers", `{"address":"alice","tier":"Pro"}`)
+	b.MustAdmin(http.MethodPut, "/admin/bans/bob", "")
+	link.Cut()
+	brokertest.Eventually(t, "the outage to be noticed", func() bool {
+		return b.Admin(http.MethodPost, "/admin/tokens", `{"account":"alice"}`).Status != http.StatusOK
+	})
+	var calls sync.WaitGroup // each may wait for NATS
+	for route, body := range map[string]string{
+		"POST /admin/tokens": `{"account":"alice"}`, "POST /admin/keys": `{"account":"alice"}`, "DELETE /admin/keys/" + key.ID: "",
+		"PUT /admin/tiers": `{"address":"bob","tier":"Pro"}`, "DELETE /admin/tiers/alice": "",
+		"PUT /admin/bans/carol": "", "DELETE /admin/bans/bob": "",
+	} {
+		calls.Go(func() { spec.admin(b, route, body, 503) })
+	}
+	spec.call(b, "POST /ws/token", "", sign(key, "POST /ws/token"), 503)
+	spec.admin(b, "GET /admin/accounts/alice", "", 200)
+	calls.Wait()
+}

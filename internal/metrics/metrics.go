@@ -6,6 +6,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/wsbroker/wsbroker/internal/build"
 )
 
 // Metrics is one broker's instruments.
@@ -70,12 +72,16 @@ func New() *Metrics {
 		Draining:      gauge("draining", "1 while the process closes its sockets to exit."),
 		Admissions:    counter("admissions_total", "Upgrades that opened a socket."),
 		Refusals: counters("refusals_total", "Refused upgrades, requests and frames, by the code that the client saw.", "reason",
-			"admission_unavailable", "RATE_LIMIT_EXCEEDED", "ws_token_invalid", "ws_conn_limit_exceeded",
-			"unauthorized", "subscription_limit_exceeded", "rate_limit_exceeded"),
+			"admission_unavailable", "RATE_LIMIT_EXCEEDED", "invalid_handshake", "origin_not_allowed",
+			"ws_token_missing", "ws_token_invalid", "account_banned", "ws_conn_limit_exceeded",
+			"invalid_frame", "unknown_op", "unknown_channel", "invalid_market", "unknown_market", "unknown_method",
+			"unauthorized", "subscription_limit_exceeded", "rate_limit_exceeded", "capacity_exceeded",
+			"backend_unavailable", "backend_timeout", "backend_error"),
 		Drops: counters("drops_total", "Inbound frames, feed messages and connections that were discarded.", "reason",
 			"frame_rate", "invalid_payload", "invalid_seq", "duplicate", "undeclared_channel", "invalid_subject", "pending_connections"),
 		Closes: counters("closes_total", "Sockets that ended, by close reason.", "reason",
-			"client_closed", "connection_lost", "idle_timeout", "rate_limit_exceeded", "slow_consumer", "revoked", "draining"),
+			"client_closed", "connection_lost", "idle_timeout", "rate_limit_exceeded", "slow_consumer", "revoked", "draining",
+			"max_age", "ws_conn_limit_exceeded", "protocol_error", "binary_message", "invalid_utf8", "message_too_big"),
 
 		FeedUp:       gauge("feed_up", "1 while the feed's NATS link is up."),
 		FeedMessages: counter("feed_messages_total", "Messages received from the feed."),
@@ -83,7 +89,7 @@ func New() *Metrics {
 		HistoryBytes: gauge("history_bytes", "Memory held for replay and for state values."),
 		Deliveries:   counter("deliveries_total", "Live events handed to sockets."),
 		Gaps: counters("gaps_total", "Losses announced with out_of_sync, by cause.", "reason",
-			"feed_outage", "feed_overflow", "invalid_payload", "invalid_seq", "seq_jump", "slow_consumer", "stale_cursor"),
+			"feed_outage", "feed_overflow", "invalid_payload", "invalid_seq", "seq_jump", "channel_changed", "slow_consumer", "stale_cursor"),
 		DeliveryLag: factory.NewHistogram(latency("delivery_lag_seconds",
 			"For each sweep, the time from its oldest event's arrival from NATS to its last socket write.")),
 
@@ -95,5 +101,8 @@ func New() *Metrics {
 	for _, operation := range []string{"spend", "seat", "reserve"} {
 		m.LedgerLatency.WithLabelValues(operation)
 	}
+	factory.NewGauge(prometheus.GaugeOpts{
+		Name: "build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": build.Version()},
+	}).Set(1)
 	return m
 }

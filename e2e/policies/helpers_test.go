@@ -57,13 +57,13 @@ func contains(t *testing.T, text string, parts ...string) {
 	}
 }
 
-func batch(op, channel string, from, to int) string {
+func subscribeTo(channel string, count int) string {
 	var markets []string
-	for i := from; i < to; i++ {
+	for i := range count {
 		markets = append(markets, fmt.Sprint("M", i))
 	}
 	list, _ := json.Marshal(markets)
-	return fmt.Sprintf(`{"op":%q,"channel":%q,"markets":%s}`, op, channel, list)
+	return fmt.Sprintf(`{"op":"subscribe","channel":%q,"markets":%s}`, channel, list)
 }
 
 func lastOf(s *brokertest.Socket, n int, op string) (last brokertest.Frame) {

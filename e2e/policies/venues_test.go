@@ -22,7 +22,7 @@ func TestNexusSocketIsFreeAndReadOnly(t *testing.T) {
 func TestUDXMemberSharesOneBucketOverRESTAndSockets(t *testing.T) {
 	b := brokertest.Start(t, "policy: udx\nmembers: {acme: [alice, bob]}\n"+slowed("read"))
 	alice, bob := b.Connect("alice", ""), b.Connect("bob", "")
-	alice.Send(batch("subscribe", "trades", 0, 50))
+	alice.Send(subscribeTo("trades", 50))
 	ack := lastOf(alice, 50, "subscribed")
 	contains(t, ack.Text, `"rate_limit":{"bucket":"read","capacity":30,"refill_tokens_per_minute":0.016666667,"remaining":28,"full_after_ms":7`)
 	equal(t, left(t, alice.Subscribe("trades", "M0")), "free")
@@ -97,11 +97,11 @@ func TestNovigChargesUpgradesChannelsAndEvents(t *testing.T) {
 	equal(t, left(t, s.Expect("unsubscribed")), "free")
 
 	// Past the ceiling takes nothing, and neither does past the budget.
-	s.Send(batch("subscribe", "lifecycle", 0, 2049))
+	s.Send(subscribeTo("lifecycle", 2049))
 	s.ExpectError("subscription_limit_exceeded")
-	s.Send(batch("subscribe", "bbo", 0, 54))
+	s.Send(subscribeTo("bbo", 54))
 	equal(t, left(t, s.ExpectError("rate_limit_exceeded")), "stream 430/512")
-	s.Send(batch("subscribe", "bbo", 0, 53))
+	s.Send(subscribeTo("bbo", 53))
 	equal(t, left(t, lastOf(s, 53, "subscribed")), "stream 6/512")
 
 	_, refused := b.Dial(b.Token("alice", ""), nil)
@@ -116,7 +116,7 @@ func TestNovigCountsAMarketOnceOnAnyNumberOfChannels(t *testing.T) {
 	const free = "policy: novig\nmarket_groups: {FINAL: [M2047, M2048]}\nbudgets: {stream: {capacity: unlimited}}\n"
 	b := brokertest.Start(t, free)
 	s := b.Connect("alice", "")
-	s.Send(batch("subscribe", "lifecycle", 0, 2047))
+	s.Send(subscribeTo("lifecycle", 2047))
 	lastOf(s, 2047, "subscribed")
 	s.Send(brokertest.Request("subscribe", "lifecycle", "FINAL", ""))
 	contains(t, s.ExpectError("subscription_limit_exceeded").Text, "watches 2047 markets of 2048", `"scope":"connection"`)

@@ -176,7 +176,7 @@ func (f *Forwarder) receive(m *nats.Msg) {
 	switch failure := m.Header.Get(serviceErrorHeader); {
 	case len(m.Data) == 0 && m.Header.Get("Status") == "503":
 		c.reply(c.answer, nil, frames.Errorf(frames.BackendUnavailable, "nothing serves %s; the command was not executed", c.method.Name))
-	case failure != "" || len(m.Data) > 0 && !(json.Valid(m.Data) && utf8.Valid(m.Data)):
+	case failure != "" || len(m.Data) > 0 && (!json.Valid(m.Data) || !utf8.Valid(m.Data)):
 		c.reply(c.answer, nil, frames.Errorf(frames.BackendError, "%.256s", cmp.Or(failure, "the reply is not JSON; the outcome is unknown")))
 	default:
 		c.reply(c.answer, m.Data, nil)

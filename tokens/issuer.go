@@ -3,6 +3,7 @@
 package tokens
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +79,9 @@ func (i *Issuer) Redeem(ctx context.Context, token string, now time.Time) (Grant
 		return Grant{}, err
 	}
 	grant, err := i.verify(ctx, token, era, now)
+	if errors.Is(err, ledger.ErrUnavailable) {
+		return Grant{}, err
+	}
 	if err != nil {
 		return Grant{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
@@ -106,8 +110,11 @@ func (i *Issuer) verify(ctx context.Context, token string, era ledger.Era, now t
 		return s.verifyJWT(ctx, token, era, now)
 	}
 	grant, err := openMinted(token, era, s.Network, now)
-	if _, known := i.directory.Key(grant.KeyID); err == nil && grant.KeyID != "" && !known {
-		return Grant{}, errors.New("its API key was deleted")
+	if err != nil || grant.KeyID == "" {
+		return grant, err
 	}
-	return grant, err
+	if exists, err := i.directory.HasKey(ctx, grant.KeyID); !exists {
+		return Grant{}, cmp.Or(err, errors.New("its API key was deleted"))
+	}
+	return grant, nil
 }

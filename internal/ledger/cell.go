@@ -29,6 +29,13 @@ func (r cellRecord) live(members *roster) []share {
 	return slices.DeleteFunc(slices.Clone(r.Shares), func(s share) bool { return members.ended(s.Lease) })
 }
 
+func (r cellRecord) shareOf(lease uint64) (s share, found bool) {
+	if i := slices.IndexFunc(r.Shares, func(s share) bool { return s.Lease == lease }); i >= 0 {
+		return r.Shares[i], true
+	}
+	return share{}, false
+}
+
 func total(shares []share) (sum Usage) {
 	for _, s := range shares {
 		sum.Sockets += s.Sockets
@@ -94,6 +101,8 @@ type plan struct {
 	evicted  []*sharedSeat
 	mine     share
 	farewell bool
+	// postponed takes back a farewell, which is still owed.
+	postponed bool
 }
 
 // plan takes the cell's waiting changes and decides them against the stored record.
@@ -118,7 +127,11 @@ func (c *cell) plan(v *view) (p plan, ok bool) {
 	p.farewell = account != "" && theirs.Sockets+p.mine.Sockets == 0 && (c.online || abandoned) && !c.saidOffline
 	if p.farewell && !v.allCounted() {
 		// A replica that is still recounting may have a socket of this account.
-		return p, false
+		if stored, found := c.stored.shareOf(v.lease); !found || stored.Sockets > 0 {
+			return p, false
+		}
+		// It could never count that socket past a farewell that is already written.
+		p.farewell, p.postponed = false, true
 	}
 	if p.mine.Sockets > 0 || p.farewell {
 		others = append(others, p.mine)

@@ -162,6 +162,7 @@ func (c *counts) write(ctx context.Context, cell *cell) (rest time.Duration) {
 		return retryPause / 5
 	}
 
+	c.tellBeforeLeaving(cell, p)
 	started := time.Now()
 	revision, err := c.members.write(ctx, v, cell.key, p.record, cell.revision, cell.ttl(p))
 	if first {
@@ -235,6 +236,15 @@ func (c *cell) notePresence(p plan) {
 	}
 }
 
+// tellBeforeLeaving announces an account whose first slot was written here but never used: the replicas
+// that seated it since took it for announced. Until that slot is given back, none can announce it offline.
+func (c *counts) tellBeforeLeaving(cell *cell, p plan) {
+	stored, _ := cell.stored.shareOf(p.mine.Lease)
+	if cell.owesOnline && stored.Sockets > 0 && p.mine.Sockets == 0 && !p.farewell {
+		cell.owesOnline = c.announce(announcement{p.record.Account, true}) != nil
+	}
+}
+
 // tell announces what a written plan did to the account. It reports whether another write is due.
 func (c *counts) tell(cell *cell, p plan) (again bool) {
 	cell.notePresence(p)
@@ -243,6 +253,8 @@ func (c *counts) tell(cell *cell, p plan) (again bool) {
 	case p.farewell:
 		cell.owesOnline = false
 		cell.saidOffline = c.announce(announcement{p.record.Account, false}) == nil
+		return true
+	case p.postponed:
 		return true
 	case p.mine.Sockets == 0:
 		cell.online, cell.owesOnline = false, false

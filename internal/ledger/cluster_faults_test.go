@@ -180,3 +180,74 @@ func TestLostData(t *testing.T) {
 		})
 	}
 }
+
+func TestMoreReplicasDieAtOnceThanOneWatches(t *testing.T) {
+	t.Parallel()
+	const dead = watchedPeers + 1
+	c := startCluster(t, 1, 1+dead)
+	claim := Claim{IP: "192.0.2.1", IPLimit: dead, Account: "a", AccountLimit: dead}
+	for i := range dead {
+		mustSeat(t, c.ledger(1+i), claim)
+	}
+	for _, link := range c.links[1:] {
+		link.Cut()
+	}
+	awaitAtMost := func(members int) time.Time {
+		eventually(t, "leases are revoked", func() bool {
+			v := c.replica(0).membership.current()
+			return v != nil && len(v.Members) <= members
+		})
+		return time.Now()
+	}
+	if first, last := awaitAtMost(dead), awaitAtMost(1); last.Sub(first) > leaseTerm-beat {
+		t.Error("the last lease's term began only when the first had ended")
+	}
+	for range dead {
+		mustSeat(t, c.ledger(0), claim)
+	}
+}
+
+// The replica that returns waits for the farewell to end, and the farewell for it to have returned.
+func TestAnUnfinishedFarewellYieldsToAReturningReplica(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, 2)
+	var attempted atomic.Bool
+	sweeper := c.replica(1).counts
+	sweeper.mu.Lock()
+	sweeper.announce = func(announcement) error {
+		attempted.Store(true)
+		time.Sleep(retryPause)
+		return errors.New("no link")
+	}
+	sweeper.mu.Unlock()
+	seat := mustSeat(t, c.ledger(0), claimFor("a", 1))
+	c.heard.await(t, "a", true)
+
+	c.links[0].Cut()
+	eventually(t, "the farewell begins", attempted.Load)
+	c.links[0].Mend()
+	c.awaitReady(t)
+	awaitUsage(t, c.ledger(1), "a", Usage{Sockets: 1})
+	c.heard.await(t, "a", true, true)
+	seat.Close()
+	c.heard.await(t, "a", true, true, false)
+	c.awaitNothingHeld(t, 0, 1)
+}
+
+// The second replica takes the first one's share for a socket that has been announced.
+func TestAnAccountIsAnnouncedThoughItsFirstSlotWasNeverUsed(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, 2)
+	first := c.replica(0).counts
+	c.links[0].Deafen()
+	if err := first.take(t.Context(), &sharedSeat{counts: first}, ScopeAccount, "a", "a", 5); !errors.Is(err, ErrUnavailable) {
+		t.Fatalf("got %v with no answer", err)
+	}
+	awaitUsage(t, c.ledger(1), "a", Usage{Sockets: 1})
+	seat := mustSeat(t, c.ledger(1), claimFor("a", 5))
+	c.links[0].Mend()
+	c.heard.await(t, "a", true)
+	awaitUsage(t, c.ledger(1), "a", Usage{Sockets: 1})
+	seat.Close()
+	c.heard.await(t, "a", true, false)
+}

@@ -167,7 +167,9 @@ func TestCluster(t *testing.T) {
 
 func TestAStormOfReconnectsWastesFewWrites(t *testing.T) {
 	c := startCluster(t, 3, 3)
-	seats := make([]Seat, 2000)
+	seats := make([]Seat, 1000)
+	// More than the replicas let in at once, but not so many that a slow machine times out: that wastes writes too.
+	arriving := make(chan struct{}, 4*concurrentSpends)
 	var retries atomic.Int64
 	persist := func(call func() error) {
 		for err := call(); err != nil; err = call() {
@@ -183,14 +185,21 @@ func TestAStormOfReconnectsWastesFewWrites(t *testing.T) {
 		started, before := time.Now(), c.writes.Load()
 		var clients sync.WaitGroup
 		for i, old := range seats {
+			arriving <- struct{}{}
 			if old != nil {
 				clients.Go(old.Close)
 			}
 			clients.Go(func() {
+				defer func() { <-arriving }()
 				l, ticket, name := c.ledger(i+round), newTicket(false), fmt.Sprint("client", i)
-				persist(func() error { return l.Spend(t.Context(), ticket) })
+				// As in an upgrade, a client that gets no seat gets its token back, and queues again.
 				persist(func() (err error) {
-					seats[i], err = l.Seat(t.Context(), Claim{IP: name, IPLimit: 5, Account: name, AccountLimit: 5})
+					if err = l.Spend(t.Context(), ticket); err != nil {
+						return err
+					}
+					if seats[i], err = l.Seat(t.Context(), Claim{IP: name, IPLimit: 5, Account: name, AccountLimit: 5}); err != nil {
+						l.Refund(ticket)
+					}
 					return err
 				})
 				if seats[i] != nil {
@@ -274,6 +283,32 @@ func TestAReplicaCatchesUpWithManyEntries(t *testing.T) {
 	writers.Wait()
 	c.links[1].Mend()
 	eventually(t, "the keys spread", func() bool { return len(c.directory(1).Keys()) == 3*tailLimit })
+}
+
+// A token can reach a replica before the key that minted it does.
+func TestAKeyThatIsNewsIsNotTakenForDeleted(t *testing.T) {
+	t.Parallel()
+	c, ctx := startCluster(t, 1, 2), t.Context()
+	c.links[1].Cut()
+	must(t, c.directory(0).PutKey(ctx, Key{ID: "new", Account: "a"}))
+	if _, err := c.directory(1).HasKey(ctx, "new"); !errors.Is(err, ErrUnavailable) {
+		t.Fatalf("got %v while cut off", err)
+	}
+	c.links[1].Mend()
+	eventually(t, "the key is found", func() bool {
+		exists, err := c.directory(1).HasKey(ctx, "new")
+		if !exists && err == nil {
+			t.Fatal("the key was taken for deleted")
+		}
+		return exists
+	})
+	_, err := c.directory(1).DeleteKey(ctx, "new")
+	must(t, err)
+	for _, id := range []string{"new", "never made"} {
+		if exists, err := c.directory(1).HasKey(ctx, id); exists || err != nil {
+			t.Errorf("%s: %v, %v", id, exists, err)
+		}
+	}
 }
 
 func TestNetworksShareNothing(t *testing.T) {

@@ -54,6 +54,21 @@ func (d *Directory) Key(id string) (Key, bool) {
 	return e.key(), found
 }
 
+// HasKey reports whether a key that once existed still does. Unlike the other reads, it asks
+// shared state about a key that is news to this replica, and so can give ErrUnavailable.
+func (d *Directory) HasKey(ctx context.Context, id string) (bool, error) {
+	d.mu.RLock()
+	_, heardOf := d.entries[entryID{kindKey, id}]
+	d.mu.RUnlock()
+	if !heardOf && d.refresh != nil {
+		if err := d.refresh(ctx, entryID{kindKey, id}); err != nil {
+			return false, err
+		}
+	}
+	_, found := d.Key(id)
+	return found, nil
+}
+
 // Keys returns every API key, oldest first.
 func (d *Directory) Keys() []Key {
 	keys := []Key{}

@@ -19,7 +19,7 @@ const (
 	// blindSpell is the gap between a replica's own renewals after which it cannot judge its peers:
 	// what kept it from JetStream may have kept them too.
 	blindSpell = 2500 * time.Millisecond
-	// watchedPeers is how many leases each replica watches, so that the reads grow as the replicas do.
+	// watchedPeers is how many leases each replica watches while all is well, so that the reads grow as the replicas do.
 	watchedPeers = 3
 	// fenceTTL keeps a record for longer than a delayed write could take to arrive.
 	fenceTTL = time.Minute
@@ -135,7 +135,10 @@ func (m *membership) beat(ctx context.Context, sockets recounter) error {
 			return err
 		}
 	}
-	started, blind := time.Now(), time.Since(m.last.renewed) > blindSpell
+	started := time.Now()
+	if started.Sub(m.last.renewed) > blindSpell {
+		m.sighting = nil
+	}
 	err := m.renew(ctx, started)
 	if errors.Is(err, errLeaseLost) {
 		m.view.Store(nil)
@@ -159,9 +162,6 @@ func (m *membership) beat(ctx context.Context, sockets recounter) error {
 		}
 		m.log.Info().Msg("every socket is counted again")
 		signal(m.wake)
-	}
-	if blind {
-		m.sighting = nil
 	}
 	return m.watchPeers(ctx, &v)
 }
@@ -241,8 +241,8 @@ func (m *membership) renew(ctx context.Context, started time.Time) error {
 // watchPeers revokes the leases, among the next few in the roster, that have not moved for a term.
 func (m *membership) watchPeers(ctx context.Context, v *view) error {
 	sightings := map[uint64]sighting{}
-	self := v.index(v.lease)
-	for i := range min(watchedPeers, len(v.Members)-1) {
+	self, peers := v.index(v.lease), len(v.Members)-1
+	for i, reach := 0, min(watchedPeers, peers); i < reach; i++ {
 		peer := v.Members[(self+1+i)%len(v.Members)].Lease
 		stored, revision, err := read[leaseRecord](ctx, m.state, leaseKey(peer))
 		if err != nil {
@@ -253,6 +253,10 @@ func (m *membership) watchPeers(ctx context.Context, v *view) error {
 			seen = sighting{revision, time.Now()}
 		}
 		sightings[peer] = seen
+		if time.Since(seen.at) > beat*3/2 {
+			// Those that this peer watches may have died with it.
+			reach = peers
+		}
 		if stored.Revoked || time.Since(seen.at) >= leaseTerm {
 			if err := m.end(ctx, v, peer, revision, true); err != nil {
 				return err

@@ -137,7 +137,9 @@ func (s *spend) writeIfUnspent(ctx context.Context, v *view) (stored ticketRecor
 		return stored, 0, ErrUnavailable
 	}
 	if s.tried {
-		if stored, revision, err = read[ticketRecord](ctx, s.members.state, s.key); err != nil || stored.Spender != "" {
+		// An earlier try that was never answered is written again, since only a write shows that the era has lasted.
+		stored, revision, err = read[ticketRecord](ctx, s.members.state, s.key)
+		if err != nil || stored.Spender != "" && stored != s.mine {
 			return stored, revision, err
 		}
 	}

@@ -29,7 +29,7 @@ func TestEachChangeIsLoggedOnce(t *testing.T) {
 		}
 	}
 	want := fmt.Sprintf(`info created an API key alice %[1]s
-info deleted an API key %[1]s
+info deleted an API key alice %[1]s
 info set a tier override alice MarketMaker
 info lifted a tier override alice
 info banned an account alice 10m0s

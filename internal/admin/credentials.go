@@ -73,6 +73,7 @@ func (a *Admin) listKeys(*http.Request) ([]keyView, error) {
 
 func (a *Admin) deleteKey(r *http.Request) (deleted, error) {
 	id := r.PathValue("key_id")
+	key, _ := a.Directory.Key(id) // for the log: nothing says whose it was afterwards
 	found, err := a.Directory.DeleteKey(r.Context(), id)
 	if err != nil {
 		return deleted{}, err
@@ -80,6 +81,6 @@ func (a *Admin) deleteKey(r *http.Request) (deleted, error) {
 	if !found {
 		return deleted{}, notFound("there is no such API key")
 	}
-	a.audit(r).Str("key_id", id).Msg("deleted an API key")
+	a.audit(r).Str("account", key.Account).Str("key_id", id).Msg("deleted an API key")
 	return deleted{true}, nil
 }

@@ -563,7 +563,7 @@ components:
       required: [name, used, limit]
       properties:
         name:
-          enum: [sockets, account_subscriptions, socket_subscriptions, ip_sockets, upgrade_rate, frame_rate, frame_burst, message_bytes, commands_in_flight]
+          enum: [sockets, account_subscriptions, socket_subscriptions, socket_markets, ip_sockets, upgrade_rate, frame_rate, frame_burst, message_bytes, commands_in_flight]
         used: {type: [integer, "null"], description: Null if it is not counted or not known.}
         limit: {type: [integer, "null"], description: Null if there is none.}
 
@@ -604,7 +604,7 @@ components:
           type: array
           items:
             type: object
-            required: [replica, ip, tier, opened_at, subscriptions, subscription_count, backlog_bytes, sent_bytes]
+            required: [replica, ip, tier, opened_at, subscriptions, subscription_count, market_count, backlog_bytes, sent_bytes]
             properties:
               replica: {type: string}
               ip: {type: string}
@@ -613,6 +613,7 @@ components:
               opened_at: {$ref: "#/components/schemas/Time"}
               subscriptions: {type: array, items: {type: string}, description: "As channel:market. It may be cut short."}
               subscription_count: {$ref: "#/components/schemas/Count"}
+              market_count: {$ref: "#/components/schemas/Count"}
               backlog_bytes: {$ref: "#/components/schemas/Count"}
               sent_bytes: {$ref: "#/components/schemas/Count"}
         refusals:

@@ -128,9 +128,9 @@ func views(t *testing.T, spec openAPI) {
 	brokertest.Eventually(t, "a stream to be ranked", func() bool {
 		b.Publish("md.trades.A", "1")
 		s.Expect("event")
-		return t.Failed() || strings.Contains(spec.admin(b, "GET /admin/stats", "", 200), "deliveries_per_second")
+		return strings.Contains(b.MustAdmin(http.MethodGet, "/admin/stats", ""), "deliveries_per_second")
 	})
-	for _, path := range []string{"/admin/accounts/alice", "/admin/status", "/debug/pprof/", "/debug/pprof/heap", "/debug/pprof/symbol"} {
+	for _, path := range []string{"/admin/stats", "/admin/accounts/alice", "/admin/status", "/debug/pprof/", "/debug/pprof/heap", "/debug/pprof/symbol"} {
 		spec.admin(b, "GET "+path, "", 200)
 	}
 	for _, path := range []string{"/healthz", "/readyz", "/metrics", "/console/"} {

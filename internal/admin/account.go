@@ -3,6 +3,7 @@ package admin
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/wsbroker/wsbroker/conn"
@@ -40,6 +41,7 @@ type socketView struct {
 	Replica string `json:"replica"`
 	conn.SocketView
 	SubscriptionCount int `json:"subscription_count"`
+	MarketCount       int `json:"market_count"`
 }
 
 type refusalView struct {
@@ -57,15 +59,25 @@ func (a *Admin) inspect(account string) (known replicaAccount) {
 	sockets, refusals := a.Edge.Inspect(account)
 	room := maxSubscriptionsShown
 	for _, socket := range sockets[:min(len(sockets), maxSocketsShown)] {
-		count := len(socket.Subscriptions)
+		count, markets := len(socket.Subscriptions), countMarkets(socket.Subscriptions)
 		socket.Subscriptions = socket.Subscriptions[:min(count, room)]
 		room -= len(socket.Subscriptions)
-		known.Sockets = append(known.Sockets, socketView{a.Replica, socket, count})
+		known.Sockets = append(known.Sockets, socketView{a.Replica, socket, count, markets})
 	}
 	for _, refusal := range refusals {
 		known.Refusals = append(known.Refusals, refusalView{a.Replica, refusal})
 	}
 	return known
+}
+
+func countMarkets(subscriptions []string) int {
+	markets := make(map[string]bool)
+	for _, subscription := range subscriptions {
+		if _, market, found := strings.Cut(subscription, ":"); found {
+			markets[market] = true
+		}
+	}
+	return len(markets)
 }
 
 func (a *Admin) account(r *http.Request) (accountView, error) {
@@ -90,15 +102,18 @@ func (a *Admin) account(r *http.Request) (accountView, error) {
 	if usage, err := a.Ledger.Usage(r.Context(), account); err == nil {
 		sockets, subscriptions = &usage.Sockets, &usage.Subscriptions
 	}
-	fullest := 0
+	fullest, widest := 0, 0
 	for _, socket := range view.Sockets {
-		fullest = max(fullest, socket.SubscriptionCount)
+		fullest, widest = max(fullest, socket.SubscriptionCount), max(widest, socket.MarketCount)
 	}
 	view.Limits = []limitView{
 		{"sockets", sockets, tier.Sockets.Finite()},
 		{"account_subscriptions", subscriptions, tier.AccountSubscriptions.Finite()},
 		{"socket_subscriptions", &fullest, min(tier.Subscriptions, policy.Limit(a.Edge.Settings().Sockets.MaxSubscriptions)).Finite()},
 		{"frame_rate", nil, tier.FrameRate.Finite()},
+	}
+	if tier.Markets != 0 {
+		view.Limits = append(view.Limits, limitView{"socket_markets", &widest, new(int(tier.Markets))})
 	}
 	view.Budgets = a.budgetsOf(&view)
 	return view, nil

@@ -8,6 +8,7 @@ const limitTitles = new Map([
   ["sockets", "Sockets"],
   ["account_subscriptions", "Subscriptions, all sockets"],
   ["socket_subscriptions", "Subscriptions, fullest socket"],
+  ["socket_markets", "Markets, fullest socket"],
   ["frame_rate", "Inbound frames"],
 ]);
 const tierSources = { override: "set by an override", token: "from its token", default: "the default tier" };
@@ -82,7 +83,7 @@ export function accountPage({ status }, account) {
     lift.hidden = !view.ban;
     update(heading, h("h1", {}, view.account), badge(view.tier, "blue"), h("span", { class: "dim" }, tierSources[view.tier_source]),
       view.ban && badge(`banned, ${banLength(view.ban)}`, "red"));
-    update(body, h("div", { class: "grid four" }, view.limits.map(limitCard)),
+    update(body, h("div", { class: "grid limits" }, view.limits.map(limitCard)),
       refusalsCard(view.refusals), budgetsCard(view.budgets), socketsCard(view.sockets));
   }
 

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/wsbroker/wsbroker/internal/brokertest"
 )
 
 func TestTokensThroughARollingNATSRestart(t *testing.T) {
@@ -23,23 +25,23 @@ func TestTokensThroughARollingNATSRestart(t *testing.T) {
 	for id := range 6 {
 		clients.Go(func() {
 			for i := id; ctx.Err() == nil; i++ {
-				token := patiently(func() answer { return f.broker(i).tryMint(fmt.Sprint("client", id, "-", i)) }).Token
+				token := f.broker(i).mint(fmt.Sprint("client", id, "-", i))
 				// After a 503, the same token goes to the next replica.
-				var s *socket
-				a := patiently(func() (a answer) {
+				var s *brokertest.Socket
+				a := patiently(func() (a brokertest.Response) {
 					i++
-					s, a = f.broker(i).dial(t, token, newAddress())
+					s, a = f.broker(i).dial(token, newAddress())
 					return a
 				})
 				if s == nil {
 					t.Errorf("a fresh token got %+v", a)
 					return
 				}
-				if _, a := f.broker(i+1).dialPatiently(t, token, newAddress()); a.Code != "ws_token_invalid" {
+				if _, a := f.broker(i+1).dialPatiently(token, newAddress()); a.Code() != "ws_token_invalid" {
 					t.Errorf("a spent token got %+v", a)
 					return
 				}
-				s.close()
+				s.Drop()
 				redeemed.Add(1)
 				time.Sleep(10 * time.Millisecond) // Bounds the load.
 			}
@@ -47,7 +49,7 @@ func TestTokensThroughARollingNATSRestart(t *testing.T) {
 	}
 	progress := func() {
 		goal := redeemed.Load() + 60
-		eventually(t, "tokens are redeemed", func() bool { return redeemed.Load() >= goal || t.Failed() })
+		brokertest.Eventually(t, "tokens to be redeemed", func() bool { return redeemed.Load() >= goal || t.Failed() })
 	}
 	for node := range 3 {
 		progress()
@@ -65,12 +67,12 @@ func TestJetStreamUnreachable(t *testing.T) {
 	t.Parallel()
 	f := startFleet(t, func(_ int, urls []string) []string { return urls[:1] })
 	publisher, b := connectNATS(t, f.nats.URLs()[:1]), f.broker(0)
-	s, token := b.open(t, "steady").subscribe(t, "A"), b.mint(t, "newcomer")
-	leaver := b.open(t, "leaver")
+	s, token := b.openSubscribed("steady"), b.mint("newcomer")
+	leaver := b.open("leaver")
 
 	f.nats.Kill(1)
 	f.nats.Kill(2)
-	leaver.close()
+	leaver.Drop()
 	refusesInTime := func(what string, try func() (code string)) {
 		started := time.Now()
 		// The broker's own bound is 2 s. The rest is for a busy machine.
@@ -80,38 +82,38 @@ func TestJetStreamUnreachable(t *testing.T) {
 	}
 	for seq := 1; seq <= 3; seq++ {
 		refusesInTime("upgrade", func() string {
-			_, a := f.broker(seq).dial(t, token, newAddress())
-			return a.Code
+			_, a := f.broker(seq).dial(token, newAddress())
+			return a.Code()
 		})
 		refusesInTime("subscribe", func() string {
-			s.send(subscribeTo("B"))
-			return s.next().Code
+			s.Send(subscribeTo("B"))
+			return s.Next().Code
 		})
 		must(t, publish(publisher, "md.trades.A", seq))
-		if event := s.next(); event.Op != "event" || event.Seq != seq {
+		if event := s.Next(); event.Op != "event" || event.Seq != uint64(seq) {
 			t.Fatalf("got %+v during the outage", event)
 		}
 	}
 
 	f.nats.Restart(1)
 	f.nats.Restart(2)
-	b.awaitUsage(t, "leaver", 0, 0)
-	b.awaitUsage(t, "steady", 1, 1)
-	f.broker(1).redeem(t, token)
-	s.subscribe(t, "B")
+	b.awaitUsage("leaver", 0, 0)
+	b.awaitUsage("steady", 1, 1)
+	f.broker(1).redeem(token)
+	ask(t, s, subscribeTo("B"), "subscribed")
 }
 
 func TestNATSRestartsWithoutItsStore(t *testing.T) {
 	t.Parallel()
 	f := startFleet(t, nil)
-	key := f.broker(0).createKey(t, "keyed")
-	f.broker(0).mustAdmin(t, http.MethodPut, "/admin/bans/outcast", "")
-	spent := []string{f.broker(0).mint(t, "full"), signJWT(t, "full")}
-	held := []*socket{f.broker(0).redeem(t, spent[0]), f.broker(1).redeem(t, spent[1])}
+	key := f.broker(0).createKey("keyed")
+	f.broker(0).mustAdmin(http.MethodPut, "/admin/bans/outcast", "")
+	spent := []string{f.broker(0).mint("full"), signJWT(t, "full")}
+	held := []*brokertest.Socket{f.broker(0).redeem(spent[0]), f.broker(1).redeem(spent[1])}
 	for i := range 3 {
-		held = append(held, f.broker(i).open(t, "full").subscribe(t, "A"))
+		held = append(held, f.broker(i).openSubscribed("full"))
 	}
-	unspent := []string{f.broker(0).mint(t, "early"), signJWT(t, "early"), f.broker(1).awaitKey(t, key)}
+	unspent := []string{f.broker(0).mint("early"), signJWT(t, "early"), f.broker(1).awaitKey(key)}
 
 	for node := range 3 {
 		f.nats.Kill(node)
@@ -122,21 +124,21 @@ func TestNATSRestartsWithoutItsStore(t *testing.T) {
 	}
 
 	for i, token := range append(spent, unspent...) {
-		f.broker(i).wantRefusal(t, token, "ws_token_invalid")
+		f.broker(i).wantRefusal(token, "ws_token_invalid")
 	}
-	f.broker(2).wantRefusal(t, f.broker(0).mint(t, "full"), "ws_conn_limit_exceeded")
-	f.broker(2).awaitUsage(t, "full", 5, 3)
+	f.broker(2).wantRefusal(f.broker(0).mint("full"), "ws_conn_limit_exceeded")
+	f.broker(2).awaitUsage("full", 5, 3)
 	for _, s := range held {
-		s.wantOpen(t)
+		wantOpen(t, s)
 	}
 	newcomer := startReplica(t, f.nats.URLs())
-	f.broker(0).redeem(t, newcomer.awaitKey(t, key))
-	f.broker(1).redeem(t, signJWT(t, "late"))
-	eventually(t, "the ban is back", func() bool {
-		s, a := newcomer.dial(t, newcomer.mint(t, "outcast"), newAddress())
+	f.broker(0).redeem(newcomer.awaitKey(key))
+	f.broker(1).redeem(signJWT(t, "late"))
+	brokertest.Eventually(t, "the ban to be back", func() bool {
+		s, a := newcomer.dial(newcomer.mint("outcast"), newAddress())
 		if s != nil {
-			s.close()
+			s.Drop()
 		}
-		return a.Code == "account_banned"
+		return a.Code() == "account_banned"
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/wsbroker/wsbroker/internal/brokertest"
 	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
@@ -43,25 +44,26 @@ func TestShippedPermissions(t *testing.T) {
 		backend := connect(t, "backend")
 		heard := watchPresence(t, backend)
 		first := startReplica(t, as("broker"))
-		key := first.createKey(t, "trader")
-		token := first.mintWithKey(key).Token
-		s := first.redeem(t, token).subscribe(t, "A")
+		key := first.createKey("trader")
+		token := fields(first.mintWithKey(key)).Token
+		s := first.redeem(token)
+		s.Subscribe("trades", "A")
 		must(t, publish(connect(t, "publisher"), "md.trades.A", 1))
-		s.expect(t, "event")
+		s.Expect("event")
 		heard.await(t, "trader", true)
 
 		second := startReplica(t, as("broker"))
-		second.wantRefusal(t, token, "ws_token_invalid")
-		s = second.redeem(t, second.mintWithKey(key).Token)
-		s.send(`{"op":"subscribe","channel":"trades","market":"A","since":0}`)
-		s.expect(t, "event")
-		second.mustAdmin(t, http.MethodGet, "/admin/accounts/trader", "")
+		second.wantRefusal(token, "ws_token_invalid")
+		s = second.redeem(fields(second.mintWithKey(key)).Token)
+		s.Resume("trades", "A", 0)
+		s.Expect("event")
+		second.mustAdmin(http.MethodGet, "/admin/accounts/trader", "")
 
 		_, err := backend.Subscribe("cmd.>", func(command *nats.Msg) { _ = command.Respond([]byte("{}")) })
 		must(t, errors.Join(err, backend.Flush()))
-		_, err = connect(t, "broker").Request("cmd.order.place", nil, patience)
+		_, err = connect(t, "broker").Request("cmd.order.place", nil, brokertest.Patience)
 		must(t, err)
-		if log := first.log.String() + second.log.String(); strings.Contains(strings.ToLower(log), "permissions violation") {
+		if log := first.process.Stderr() + second.process.Stderr(); strings.Contains(strings.ToLower(log), "permissions violation") {
 			t.Error("a broker was refused something")
 		}
 	})

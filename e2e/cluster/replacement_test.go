@@ -14,46 +14,50 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"github.com/wsbroker/wsbroker/internal/brokertest"
 )
 
 // A follower holds two markets and its account's fills through any number of reconnects.
 type follower struct {
 	account string
-	key     answer
+	key     brokertest.Key
 	// cursors is by market, with the fills under the empty name.
-	cursors    map[string]int
+	cursors    map[string]uint64
 	caughtUpTo atomic.Int64
 	sockets    atomic.Int64
 }
 
 // follow mints on one replica and connects to another, as it would behind a balancer.
-func (c *follower) follow(ctx context.Context, t *testing.T, anyBroker func() *broker) {
+func (c *follower) follow(ctx context.Context, t *testing.T, anyBroker func() broker) {
 	for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-		var s *socket
+		var s *brokertest.Socket
 		a := anyBroker().mintWithKey(c.key)
 		if a.Status == http.StatusOK {
-			s, a = anyBroker().dial(t, a.Token, newAddress())
+			s, a = anyBroker().dial(fields(a).Token, newAddress())
 		}
 		if s != nil {
 			c.sockets.Add(1)
 			c.read(ctx, t, s)
-		} else if a.Status != 0 && a.Status != http.StatusServiceUnavailable && a.Code != "RATE_LIMIT_EXCEEDED" {
+		} else if a.Status != 0 && a.Status != http.StatusServiceUnavailable && a.Code() != "RATE_LIMIT_EXCEEDED" {
 			t.Errorf("%s got %+v", c.account, a)
 		}
 	}
 }
 
-func (c *follower) read(ctx context.Context, t *testing.T, s *socket) {
-	defer s.close()
-	defer context.AfterFunc(ctx, s.close)()
+func (c *follower) read(ctx context.Context, t *testing.T, s *brokertest.Socket) {
+	defer s.Drop()
+	defer context.AfterFunc(ctx, s.Drop)()
 	for market, cursor := range c.cursors {
+		channel := "trades"
 		if market == "" {
-			s.send(fmt.Sprintf(`{"op":"subscribe","channel":"fills","since":%d}`, cursor))
-		} else {
-			s.send(fmt.Sprintf(`{"op":"subscribe","channel":"trades","market":%q,"since":%d}`, market, cursor))
+			channel = "fills"
 		}
+		// The broker may be draining already. Receive then says how the socket ended.
+		_ = s.Write(t.Context(), websocket.MessageText, []byte(brokertest.Request("subscribe", channel, market, fmt.Sprint(`,"since":`, cursor))))
 	}
-	for f := range s.frames {
+	f, err := s.Receive()
+	for ; err == nil; f, err = s.Receive() {
 		switch {
 		case f.Op == "subscribed":
 		case f.Code == "admission_unavailable":
@@ -70,8 +74,8 @@ func (c *follower) read(ctx context.Context, t *testing.T, s *socket) {
 			return
 		}
 	}
-	if ctx.Err() == nil && websocket.CloseStatus(s.err) != websocket.StatusServiceRestart {
-		t.Errorf("%s was cut off: %v", c.account, s.err)
+	if ctx.Err() == nil && websocket.CloseStatus(err) != websocket.StatusServiceRestart {
+		t.Errorf("%s was cut off: %v", c.account, err)
 	}
 }
 
@@ -81,9 +85,13 @@ func TestReplacingEveryBrokerLosesNothing(t *testing.T) {
 	f := startFleet(t, nil)
 	var replicas [3]atomic.Pointer[broker]
 	for i := range replicas {
-		replicas[i].Store(f.broker(i))
+		replicas[i].Store(new(f.broker(i)))
 	}
-	anyBroker := func() *broker { return replicas[rand.N(len(replicas))].Load() }
+	anyBroker := func() broker {
+		b := *replicas[rand.N(len(replicas))].Load()
+		b.MayBeDown = true
+		return b
+	}
 
 	var subjects []string
 	for market := range markets {
@@ -91,14 +99,14 @@ func TestReplacingEveryBrokerLosesNothing(t *testing.T) {
 	}
 	var followers []*follower
 	for i := range clients {
-		c := &follower{account: fmt.Sprint("client", i), cursors: map[string]int{
+		c := &follower{account: fmt.Sprint("client", i), cursors: map[string]uint64{
 			"": 0, fmt.Sprint("M", i%markets): 0, fmt.Sprint("M", (i+1)%markets): 0,
 		}}
-		c.key = f.broker(0).createKey(t, c.account)
+		c.key = f.broker(0).createKey(c.account)
 		followers, subjects = append(followers, c), append(subjects, "acct.fills."+c.account)
 	}
 	for _, b := range f.brokers {
-		b.awaitKey(t, followers[clients-1].key)
+		b.awaitKey(followers[clients-1].key)
 	}
 
 	// These are published once, so only a handover can bring them to the last replica.
@@ -128,17 +136,17 @@ func TestReplacingEveryBrokerLosesNothing(t *testing.T) {
 	catchUp := func() {
 		goal := published.Load() + 10
 		for _, c := range followers {
-			eventually(t, c.account+" catches up", func() bool { return c.caughtUpTo.Load() >= goal || t.Failed() })
+			brokertest.Eventually(t, c.account+" to catch up", func() bool { return c.caughtUpTo.Load() >= goal || t.Failed() })
 		}
 	}
 
 	for i, old := range f.brokers {
 		catchUp()
-		old.signal(t, syscall.SIGTERM)
-		if code := old.awaitExit(t); code != 0 {
+		old.process.Signal(syscall.SIGTERM)
+		if code := old.process.AwaitExit(); code != 0 {
 			t.Errorf("exit code %d", code)
 		}
-		replicas[i].Store(startReplica(t, f.nats.URLs()))
+		replicas[i].Store(new(startReplica(t, f.nats.URLs())))
 	}
 	catchUp()
 	for _, c := range followers {
@@ -146,18 +154,18 @@ func TestReplacingEveryBrokerLosesNothing(t *testing.T) {
 			t.Errorf("%s never had to resume", c.account)
 		}
 	}
-	anyBroker().awaitUsage(t, followers[0].account, 1, 3)
+	anyBroker().awaitUsage(followers[0].account, 1, 3)
 	t.Logf("%d events on each of %d streams", published.Load(), len(subjects))
 
-	s := replicas[2].Load().open(t, "latecomer")
-	for request, want := range map[string]int{
+	s := replicas[2].Load().open("latecomer")
+	for request, want := range map[string]uint64{
 		`{"op":"subscribe","channel":"trades","market":"QUIET","since":1}`: 2,
 		`{"op":"subscribe","channel":"book","market":"QUIET"}`:             7,
 	} {
-		s.send(request)
-		if event := s.next(); event.Op != "event" || event.Seq != want {
+		s.Send(request)
+		if event := s.Next(); event.Op != "event" || event.Seq != want {
 			t.Errorf("%s got %+v", request, event)
 		}
-		s.expect(t, "subscribed")
+		s.Expect("subscribed")
 	}
 }

@@ -8,17 +8,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coder/websocket"
-
+	"github.com/wsbroker/wsbroker/internal/brokertest"
 	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
 // takeFreedSlot waits for the slot of a replica that went silent at that time.
-func (b *broker) takeFreedSlot(t *testing.T, account string, silent time.Time) (s *socket) {
+func (b broker) takeFreedSlot(account string, silent time.Time) (s *brokertest.Socket) {
+	t := b.T
 	t.Helper()
-	b.wantRefusal(t, b.mint(t, account), "ws_conn_limit_exceeded")
-	eventually(t, "a slot is free", func() bool {
-		s, _ = b.dial(t, b.mint(t, account), newAddress())
+	b.wantRefusal(b.mint(account), "ws_conn_limit_exceeded")
+	brokertest.Eventually(t, "a free slot", func() bool {
+		s, _ = b.dial(b.mint(account), newAddress())
 		return s != nil
 	})
 	waited := time.Since(silent)
@@ -34,24 +34,24 @@ func TestKilledReplica(t *testing.T) {
 	heard := watchPresence(t, connectNATS(t, f.nats.URLs()))
 	victim := f.broker(0)
 	for range 5 {
-		victim.open(t, "full").subscribe(t, "A")
+		victim.openSubscribed("full")
 	}
-	spent := victim.mint(t, "alone")
-	victim.redeem(t, spent)
-	victim.open(t, "spread")
-	f.broker(1).open(t, "spread")
-	unspent := victim.mint(t, "late")
+	spent := victim.mint("alone")
+	victim.redeem(spent)
+	victim.open("spread")
+	f.broker(1).open("spread")
+	unspent := victim.mint("late")
 
-	victim.signal(t, syscall.SIGKILL)
-	f.broker(1).takeFreedSlot(t, "full", time.Now())
+	victim.process.Signal(syscall.SIGKILL)
+	f.broker(1).takeFreedSlot("full", time.Now())
 	heard.await(t, "alone", true, false)
-	f.broker(2).awaitUsage(t, "full", 1, 0)
+	f.broker(2).awaitUsage("full", 1, 0)
 	for i := range 4 {
-		f.broker(1+i%2).open(t, "full")
+		f.broker(1 + i%2).open("full")
 	}
-	f.broker(2).wantRefusal(t, f.broker(1).mint(t, "full"), "ws_conn_limit_exceeded")
-	f.broker(2).wantRefusal(t, spent, "ws_token_invalid")
-	f.broker(2).redeem(t, unspent)
+	f.broker(2).wantRefusal(f.broker(1).mint("full"), "ws_conn_limit_exceeded")
+	f.broker(2).wantRefusal(spent, "ws_token_invalid")
+	f.broker(2).redeem(unspent)
 	heard.await(t, "spread", true)
 }
 
@@ -60,27 +60,27 @@ func TestFrozenReplica(t *testing.T) {
 	f := startFleet(t, nil)
 	heard := watchPresence(t, connectNATS(t, f.nats.URLs()))
 	frozen := f.broker(0)
-	var held []*socket
+	var held []*brokertest.Socket
 	for range 5 {
-		held = append(held, frozen.open(t, "full").subscribe(t, "A"))
+		held = append(held, frozen.openSubscribed("full"))
 	}
-	bystander := frozen.open(t, "bystander")
+	bystander := frozen.open("bystander")
 
-	frozen.signal(t, syscall.SIGSTOP)
-	first := f.broker(1).takeFreedSlot(t, "full", time.Now())
-	second := f.broker(2).open(t, "full")
+	frozen.process.Signal(syscall.SIGSTOP)
+	first := f.broker(1).takeFreedSlot("full", time.Now())
+	second := f.broker(2).open("full")
 	heard.await(t, "bystander", true, false)
-	frozen.signal(t, syscall.SIGCONT)
+	frozen.process.Signal(syscall.SIGCONT)
 
 	for _, newest := range held[3:] {
-		newest.wantClosed(t, websocket.StatusPolicyViolation, "ws_conn_limit_exceeded")
+		wantExpelled(t, newest, "ws_conn_limit_exceeded")
 	}
-	f.broker(1).awaitUsage(t, "full", 5, 3)
+	f.broker(1).awaitUsage("full", 5, 3)
 	heard.await(t, "bystander", true, false, true)
 	for _, s := range append(held[:3], first, second, bystander) {
-		s.wantOpen(t)
+		wantOpen(t, s)
 	}
-	frozen.wantRefusal(t, frozen.mint(t, "full"), "ws_conn_limit_exceeded")
+	frozen.wantRefusal(frozen.mint("full"), "ws_conn_limit_exceeded")
 }
 
 func TestABanReachesAReplicaThatWasCutOff(t *testing.T) {
@@ -93,15 +93,15 @@ func TestABanReachesAReplicaThatWasCutOff(t *testing.T) {
 		link = natstest.NewLink(t, urls[0])
 		return []string{link.URL()}
 	})
-	banned, bystander := f.broker(0).open(t, "banned"), f.broker(0).open(t, "bystander")
+	banned, bystander := f.broker(0).open("banned"), f.broker(0).open("bystander")
 
 	link.Cut()
-	f.broker(1).mustAdmin(t, http.MethodPut, "/admin/bans/banned", "")
-	f.broker(1).wantRefusal(t, f.broker(1).mint(t, "banned"), "account_banned")
-	banned.wantOpen(t)
+	f.broker(1).mustAdmin(http.MethodPut, "/admin/bans/banned", "")
+	f.broker(1).wantRefusal(f.broker(1).mint("banned"), "account_banned")
+	wantOpen(t, banned)
 	link.Mend()
 
-	banned.wantClosed(t, websocket.StatusPolicyViolation, "revoked")
-	bystander.wantOpen(t)
-	f.broker(2).awaitUsage(t, "banned", 0, 0)
+	wantExpelled(t, banned, "revoked")
+	wantOpen(t, bystander)
+	f.broker(2).awaitUsage("banned", 0, 0)
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // Patience is how long a test waits for anything. It is long, so that a busy machine fails nothing.
-const Patience = 30 * time.Second
+const Patience = 45 * time.Second
 
 // Roomy is config for tests that are not about the per-IP limits.
 const Roomy = "sockets: {per_ip: unlimited, upgrade_rate: unlimited}\n"

@@ -22,6 +22,8 @@ type Endpoint struct {
 	Secret        string
 	// TLS is the client's side of an https URL.
 	TLS *tls.Config
+	// MayBeDown lets Do and Dial get no answer without failing the test. The Status is then zero.
+	MayBeDown bool
 }
 
 // A Response is an HTTP answer, read whole.
@@ -66,10 +68,17 @@ func (e Endpoint) Do(method, url, body string, header http.Header) Response {
 	client.Timeout = Patience
 	response, err := client.Do(request)
 	if err != nil {
-		e.T.Error(err)
-		return Response{}
+		return e.unanswered(err)
 	}
 	return read(response)
+}
+
+func (e Endpoint) unanswered(err error) Response {
+	e.T.Helper()
+	if !e.MayBeDown {
+		e.T.Error(err)
+	}
+	return Response{}
 }
 
 func read(response *http.Response) Response {

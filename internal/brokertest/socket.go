@@ -43,8 +43,7 @@ func (e Endpoint) Dial(token string, header http.Header) (*Socket, Response) {
 	defer cancel()
 	connection, response, err := websocket.Dial(ctx, e.URL+"/ws?token="+url.QueryEscape(token), &websocket.DialOptions{HTTPClient: e.client(), HTTPHeader: header})
 	if response == nil {
-		e.T.Error(err)
-		return nil, Response{}
+		return nil, e.unanswered(err)
 	}
 	if err != nil {
 		return nil, read(response)

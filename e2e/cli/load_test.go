@@ -1,0 +1,55 @@
+//go:build unix
+
+package cli
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/wsbroker/wsbroker/internal/brokertest"
+	"github.com/wsbroker/wsbroker/internal/load"
+)
+
+// Unless it is pointed at a broker, the command starts its own as a child process.
+func TestLoadCommand(t *testing.T) {
+	yaml := ""
+	if !load.LoopbackSources().IsValid() {
+		yaml = brokertest.Roomy
+	}
+	running := serve(t, t.TempDir(), yaml).Ready()
+	report := filepath.Join(t.TempDir(), "report.html")
+	for _, test := range []struct {
+		flags     []string
+		complaint string
+	}{
+		{[]string{"--report", report}, ""},
+		{[]string{"storm", "--sequence", "publisher"}, ""},
+		{[]string{"--nats", running.NATSURL, "--admin", running.AdminURL[len("http://"):]}, ""},
+		{[]string{"--max-p99", "1us"}, "is over 0.001 ms"},
+		{[]string{"--url", "ws" + running.URL[len("http"):]}, "needs --nats too"},
+		{[]string{"--subscriptions", "3"}, "--subscriptions must be"},
+		{[]string{"--rate", "NaN"}, "--rate must be"},
+		{[]string{"idle", "--search"}, "--search needs"},
+	} {
+		scratch := t.TempDir()
+		// The child must ignore a setting that was meant for a real broker.
+		env := []string{"TMPDIR=" + scratch, "WSBROKER_POLICY=no-such-policy"}
+		p := brokertest.Run(t, scratch, env, append([]string{"load", "--json", "--sockets", "8", "--markets", "2", "--duration", "300ms"}, test.flags...)...)
+		if test.complaint != "" {
+			expectFailure(t, p, test.complaint)
+		} else {
+			r := brokertest.Decode[load.Result](t, expectSuccess(t, p))
+			if want := r.Published * uint64(r.Shape.Sockets); !r.Passed() || r.Faults != (load.Faults{}) || r.Deliveries != want || want == 0 {
+				t.Errorf("%q: %d of %d deliveries, with %+v and %q", test.flags, r.Deliveries, want, r.Faults, r.Failures)
+			}
+		}
+		if left, _ := os.ReadDir(scratch); len(left) > 0 {
+			t.Errorf("%q left %v behind", test.flags, left)
+		}
+	}
+	if page, err := os.ReadFile(report); err != nil || !bytes.Contains(page, []byte("PASS")) {
+		t.Errorf("the report: %v\n%s", err, page)
+	}
+}

@@ -23,8 +23,14 @@ func (a *API) signed(handle func(http.ResponseWriter, *http.Request, *budget.Cal
 			a.refuse(w, "", result.Headers(w.Header(), now, nil))
 			return
 		}
+		unready := a.Issuer.Ready()
 		if key, ok := a.Issuer.Authenticate(r, now); ok {
 			handle(w, r, new(a.Edge.Caller(cfg, key.Account, key.ID, "", address)))
+			return
+		}
+		// A replica that has yet to join its cluster knows no keys, and would call a good one bad.
+		if unready != nil {
+			a.refuse(w, "", frames.Unavailable(unready.Error()))
 			return
 		}
 		now = time.Now() // The body may have been slow to arrive.

@@ -136,7 +136,7 @@ func (h *Hub) adopt(record streamRecord) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	st := h.stream(key)
-	st.head, st.broken = record.Head, record.Broken
+	st.head, st.broken, st.published = record.Head, record.Broken, record.Head != 0
 	st.seen = fingerprints{ring: record.Fingerprints, highest: record.Highest}
 	st.adopted = record.Head
 	st.history = history{base: record.Base}

@@ -69,6 +69,8 @@ type stream struct {
 	head uint64
 	// broken is whether events may have been lost since head became unknown.
 	broken bool
+	// published is whether it has had an event, and so is not a name that a client made up.
+	published bool
 	// adopted is the head that a peer handed over, until this replica's own feed passes it.
 	adopted uint64
 	history history
@@ -137,7 +139,7 @@ func (h *Hub) publish(key Key, seq uint64, payload []byte) bool {
 	switch {
 	case !h.publisherSeq:
 		seq = st.head + 1
-	case seq <= st.adopted && now < st.touched+adoptionOverlap, !st.seen.add(seq, fingerprint, h.limits.Events):
+	case seq <= st.adopted && now < st.touched+adoptionOverlap, !st.seen.add(seq, fingerprint, h.limits.Events) && !st.lacks(seq):
 		return false
 	case st.head != 0 && seq != st.head+1:
 		h.gap(st, gapJump)
@@ -149,7 +151,7 @@ func (h *Hub) publish(key Key, seq uint64, payload []byte) bool {
 	event.frames = st.history.encode(st.prefix, seq, payload, now)
 	event.newestSize = len(event.frames)
 	st.history.push(event.frames, now, h.capacity(st))
-	st.head, st.touched, st.adopted = seq, now, 0
+	st.head, st.touched, st.adopted, st.published = seq, now, 0, true
 	h.measure(st)
 	for _, l := range st.lanes {
 		l.enqueue(event)

@@ -66,20 +66,44 @@ func join(hub *Hub, key Key, since *uint64) *tape {
 	return sink
 }
 
-func TestNamingMarketsThatDoNotExistHoldsBoundedMemory(t *testing.T) {
+func TestMadeUpMarketsHoldBoundedMemoryAndCostNobodyACursor(t *testing.T) {
 	hub, _ := newTestHub(t, "")
 	live := join(hub, trades("live"), nil)
 	receiver := hub.NewReceiver(discard{})
+	cursors := make(map[Key]uint64)
+	for i := range 40 {
+		key := Key{frames.Topic{Channel: "fills"}, fmt.Sprint("account", i)}
+		sub := receiver.Join(key, nil, nil, frames.Answer{})
+		cursors[key] = sub.last
+		receiver.Leave(sub)
+	}
 	for i := range 2 * maxVacantStreams {
 		receiver.Leave(receiver.Join(trades(fmt.Sprint("made-up-", i)), nil, nil, frames.Answer{}))
 	}
 	eventually(t, "the janitor", func() bool {
 		hub.mu.Lock()
 		defer hub.mu.Unlock()
-		return len(hub.streams) <= maxVacantStreams+1
+		return len(hub.streams) <= maxVacantStreams+len(cursors)+1
 	})
 	hub.publish(trades("live"), 0, []byte(`"still here"`))
 	live.await(t, "still here")
+	for key, cursor := range cursors {
+		if got := join(hub, key, &cursor).String(); strings.Contains(got, "out_of_sync") {
+			t.Fatalf("%v lost its cursor", key)
+		}
+	}
+}
+
+func TestAQuietStreamsCursorResumesWhereNobodyHeldIt(t *testing.T) {
+	hub, _ := newTestHub(t, "sequence: publisher\nhistory: {age: 1ms}")
+	cursor := uint64(7)
+	hub.publish(trades("A"), cursor, []byte("7"))
+	published := hub.now()
+	eventually(t, "the event to expire", func() bool { return hub.now() > published+2*time.Millisecond })
+	hub.tidy(time.Second)
+	if got := join(hub, trades("A"), &cursor).String(); strings.Contains(got, "out_of_sync") {
+		t.Errorf("got %q", got)
+	}
 }
 
 // discard is a sink that takes everything at no cost.

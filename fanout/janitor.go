@@ -4,8 +4,7 @@ import "time"
 
 const (
 	tidyInterval = 2 * time.Second
-	// maxVacantStreams bounds the streams that are kept only so that a cursor
-	// can resume. Any client can make these, by naming markets that do not exist.
+	// maxVacantStreams bounds each of the two kinds of stream that tidy keeps only while there is room.
 	maxVacantStreams = 100_000
 )
 
@@ -28,20 +27,28 @@ func (h *Hub) runJanitor() {
 // tidy applies the limits of age, count and memory, and ranks the streams on its way.
 func (h *Hub) tidy(sinceLast time.Duration) {
 	cutoff := h.now() - h.limits.Age
-	vacant := 0
+	unproven, dormant := 0, 0
 	var busiest []StreamLoad
 	h.eachStream(func(st *stream) {
 		busiest = rank(busiest, st, max(sinceLast, time.Millisecond).Seconds())
 		h.expire(st, cutoff)
-		if len(st.lanes) > 0 || st.history.count > 0 {
-			return
+		var keep bool
+		switch recent := st.touched >= cutoff; {
+		case len(st.lanes) > 0 || st.history.count > 0:
+			keep = true
+		case recent && (st.published || st.key.Market == ""):
+			keep = true
+		case recent: // any client can make these, by naming markets that do not exist
+			unproven++
+			keep = unproven <= maxVacantStreams
+		case h.publisherSeq && st.head != 0: // its subscribers may be on another replica
+			dormant++
+			keep = dormant <= maxVacantStreams
 		}
-		if st.touched >= cutoff && vacant < maxVacantStreams {
-			vacant++
-			return
+		if !keep {
+			h.historyBytes -= st.size
+			delete(h.streams, st.key)
 		}
-		h.historyBytes -= st.size
-		delete(h.streams, st.key)
 	})
 	// State values go last: an event only serves a resume, a value serves every new subscriber.
 	h.shrink(func(st *stream) bool { return !st.state })

@@ -1,6 +1,7 @@
 package fanout
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/wsbroker/wsbroker/frames"
@@ -10,6 +11,8 @@ import (
 type lag struct {
 	lost  bool
 	value []byte // on a state channel, the newest
+	// batch is the one that value came in. It keeps the order among an account's channels.
+	batch uint64
 }
 
 // fallBehind skips a batch. The caller holds shard.mu.
@@ -19,7 +22,7 @@ func (sub *Subscription) fallBehind(b *batch) {
 		sub.receiver.lagging = append(sub.receiver.lagging, sub)
 	}
 	if b.state {
-		sub.lag.value = b.frames[len(b.frames)-b.newestSize:]
+		sub.lag.value, sub.lag.batch = b.frames[len(b.frames)-b.newestSize:], b.id
 	} else {
 		*sub.lag = lag{lost: true}
 	}
@@ -30,6 +33,7 @@ func (sub *Subscription) fallBehind(b *batch) {
 func (r *Receiver) CatchUp() {
 	r.shard.mu.Lock()
 	defer r.shard.mu.Unlock()
+	slices.SortFunc(r.lagging, func(a, b *Subscription) int { return cmp.Compare(a.lag.batch, b.lag.batch) })
 	for _, sub := range r.lagging {
 		sub.settle()
 	}

@@ -49,6 +49,10 @@ func (h *Hub) NewReceiver(sink Sink) *Receiver {
 // the replay or the state value, then the ack. Live events follow with nothing
 // missed or repeated.
 func (r *Receiver) Join(key Key, since *uint64, held *Subscription, answer frames.Answer) *Subscription {
+	if held != nil && held.lane.stream.key != key { // a reload has changed the channel's scope
+		r.Leave(held)
+		held = nil
+	}
 	hub := r.shard.hub
 	r.shard.mu.Lock()
 	defer r.shard.mu.Unlock()

@@ -36,6 +36,15 @@ func (f *fingerprints) add(seq, fingerprint uint64, capacity int) bool {
 	return true
 }
 
+// lacks reports whether the stream needs a message again, because a gap has
+// set it back to just before that number, or has taken its newest value.
+func (st *stream) lacks(seq uint64) bool {
+	if st.head == 0 {
+		return st.state && seq == st.seen.highest
+	}
+	return seq == st.head+1
+}
+
 func (f *fingerprints) oldestFirst() []uint64 { return slices.Concat(f.ring[f.next:], f.ring[:f.next]) }
 
 // keepNewest forgets all but the last message.

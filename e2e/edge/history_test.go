@@ -215,3 +215,29 @@ func TestJoinsDuringAFastFeedMissAndRepeatNothing(t *testing.T) {
 	}
 	readers.Wait()
 }
+
+func TestASecondPublishersLateCopyDoesNotLeaveAStreamBehind(t *testing.T) {
+	b := brokertest.Start(t, "", publisherSeq)
+	// The first publisher's 4 is lost, and the second is three messages behind.
+	for _, seq := range []uint64{3, 5, 6, 3, 4, 5, 6} {
+		b.PublishSeq("md.trades.A", seq, fmt.Sprint(seq))
+	}
+	b.Settle()
+	s := b.Connect("alice", "")
+	s.Resume("trades", "A", 3)
+	for seq := uint64(4); seq <= 6; seq++ {
+		expectEvent(t, s, seq, fmt.Sprint(seq))
+	}
+	s.Expect("subscribed")
+}
+
+func TestAValueThatAGapTookCanBeRepublished(t *testing.T) {
+	b := brokertest.Start(t, "", publisherSeq)
+	b.PublishSeq("md.book.A", 5, "5")
+	b.PublishSeq("md.book.A", 6, "{broken")
+	b.PublishSeq("md.book.A", 5, "5")
+	b.Settle()
+	s := b.Connect("alice", "")
+	s.Send(brokertest.Request("subscribe", "book", "A", ""))
+	expectEvent(t, s, 5, "5")
+}

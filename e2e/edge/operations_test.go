@@ -118,3 +118,14 @@ func TestAReloadReachesOpenSocketsAndABadOneChangesNothing(t *testing.T) {
 		t.Error("the log does not say that network needs a restart")
 	}
 }
+
+func TestAResubscribeFollowsAChannelToItsNewScope(t *testing.T) {
+	b := brokertest.Start(t, "channels: {news: {scope: public, kind: events}}")
+	s := b.Connect("alice", "")
+	s.Subscribe("news", "")
+	b.Reload("channels: {news: {scope: account, kind: events}}")
+	s.Expect("out_of_sync")
+	head := s.Subscribe("news", "").SeqAtJoin
+	b.Publish("acct.news.alice", "1")
+	expectEvent(t, s, head+1, "1")
+}

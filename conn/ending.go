@@ -4,6 +4,7 @@ import "github.com/wsbroker/wsbroker/frames"
 
 // end queues the close frame, after which nothing is accepted.
 func (o *outbox) end(closeFrame []byte) {
+	o.Flush() // shows whether there is a backlog
 	o.mu.Lock()
 	if !o.ended {
 		o.ended = true

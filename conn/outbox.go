@@ -29,6 +29,9 @@ type outbox struct {
 	owner *socket
 }
 
+// longReplay is more than should be copied or encrypted with mu held, since a sweeper may be waiting for it.
+const longReplay = 4 * parcelSize
+
 // A run is one or more whole frames, except that the first of a queue may have been partly sent.
 type run struct {
 	bytes []byte
@@ -83,6 +86,11 @@ func (o *outbox) Flush() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.stalled || len(o.queue) == 0 {
+		return
+	}
+	if o.owed > longReplay {
+		o.stalled = true
+		go o.waitOut(nil)
 		return
 	}
 	taken, parcel, err := o.link.send(o.queue)

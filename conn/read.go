@@ -46,9 +46,12 @@ func (s *socket) serve(first []byte) {
 }
 
 // readFrames meters each frame as it comes, and applies together those that came together.
-func (s *socket) readFrames(reader *frames.Reader) error {
+func (s *socket) readFrames(reader *frames.Reader) (err error) {
 	var pending []task
-	defer func() { s.apply(pending) }()
+	defer func() {
+		s.doomed = err != nil
+		s.apply(pending)
+	}()
 	for !s.closing.Load() {
 		if !reader.InMessage() {
 			deadline := time.Now().Add(s.edge.Settings().Sockets.MessageTimeout)

@@ -30,9 +30,10 @@ func (s *socket) apply(tasks []task) {
 	}
 	for _, t := range tasks {
 		// Answers are never skipped, so a client that does not read them is not read from.
-		if s.out.owesTooMuch() {
-			s.subs.Settle()
-			s.out.awaitRoom()
+		if s.Crowded() {
+			if s.subs.Settle(); !s.AwaitRoom() {
+				break
+			}
 		}
 		if s.closing.Load() {
 			break
@@ -48,6 +49,18 @@ func (s *socket) apply(tasks []task) {
 	ended := s.age()
 	s.meter.Excuse(began, ended, s.frameRate())
 	s.paused += ended - began
+}
+
+// Crowded implements subs.Socket.
+func (s *socket) Crowded() bool { return s.out.owesTooMuch() }
+
+// AwaitRoom implements subs.Socket.
+func (s *socket) AwaitRoom() bool {
+	if s.doomed {
+		return false
+	}
+	s.out.awaitRoom()
+	return !s.closing.Load()
 }
 
 func (s *socket) carryOut(t task, rules subs.Rules) *frames.Error {
@@ -72,5 +85,5 @@ func (s *socket) carryOut(t task, rules subs.Rules) *frames.Error {
 
 func (s *socket) rules() subs.Rules {
 	cfg := s.edge.Settings()
-	return subs.Rules{Policy: &cfg.Policy, Tier: s.tier.Load(), MaxPerSocket: cfg.Sockets.MaxSubscriptions, Anonymous: s.anonymous(), Payer: s}
+	return subs.Rules{Policy: &cfg.Policy, Tier: s.tier.Load(), MaxPerSocket: cfg.Sockets.MaxSubscriptions, Anonymous: s.anonymous(), Socket: s}
 }

@@ -36,6 +36,7 @@ type socket struct {
 	// Owned by the reader.
 	firstByte [1]byte
 	meter     frames.Meter
+	doomed    bool // the input has earned a close, which must not wait for answers to be read
 	restored  int
 	spending  *spending
 	paused    time.Duration // spent on requests, and not reading
@@ -112,7 +113,11 @@ func (s *socket) close(reason frames.Close) {
 // and the timer does if the peer will not.
 func (s *socket) finish(reason frames.Close) {
 	e := s.edge
-	s.hangUpWithin(e.Settings().Sockets.CloseTimeout)
+	timeout := e.Settings().Sockets.CloseTimeout
+	s.hangUpWithin(timeout)
+	// A slow ledger must not use up the time that the close frame needs.
+	overdue := time.AfterFunc(timeout/2, func() { s.out.end(reason.Frame()) })
+	defer overdue.Stop()
 	e.parts.Metrics.Closes.WithLabelValues(reason.Reason).Inc()
 	if reason == frames.CloseFlood || reason == frames.CloseSlow {
 		e.refusals.add(s.grant.Account, frames.Code(reason.Reason), "closed the socket with 1008")

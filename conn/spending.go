@@ -59,7 +59,7 @@ func (s *socket) chargeUpgrade(w http.ResponseWriter, cfg *config.Config, accept
 	return append(response.Bytes(), "\r\n"...), nil
 }
 
-// Pay implements subs.Payer.
+// Pay implements subs.Socket.
 func (s *socket) Pay(op policy.Operation, items int, answer *frames.Answer) *frames.Error {
 	if op.Free() || items == 0 {
 		return nil

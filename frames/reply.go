@@ -1,6 +1,9 @@
 package frames
 
-import "encoding/json"
+import (
+	"bytes"
+	"encoding/json"
+)
 
 // A Topic is a subscription as the client names it. Market is empty on channels that have none.
 type Topic struct {
@@ -110,6 +113,9 @@ func OutOfSync(topic Topic, oldest uint64) []byte {
 
 // text cannot fail: replies hold strings, integers and JSON that was already parsed.
 func text[Reply any](reply Reply) []byte {
-	payload, _ := json.Marshal(reply)
-	return encode(opText, payload)
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false) // it would let a client's id grow sixfold
+	_ = encoder.Encode(reply)
+	return encode(opText, bytes.TrimSuffix(line.Bytes(), []byte("\n")))
 }

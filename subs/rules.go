@@ -14,12 +14,17 @@ type Rules struct {
 	// MaxPerSocket binds on every tier.
 	MaxPerSocket int
 	Anonymous    bool
-	Payer        Payer
+	Socket       Socket
 }
 
-// A Payer charges a request to the socket's budgets, and notes on its answer what is left. No items cost nothing.
-type Payer interface {
+// A Socket is the one whose request is being applied.
+type Socket interface {
+	// Pay charges a request to its budgets, and notes on the answer what is left. No items cost nothing.
 	Pay(op policy.Operation, items int, answer *frames.Answer) *frames.Error
+	// Crowded reports whether its unsent answers are over the backlog limit.
+	Crowded() bool
+	// AwaitRoom waits until they are not. It reports false if the socket is closing.
+	AwaitRoom() bool
 }
 
 func (r Rules) socketCeiling() int { return min(r.MaxPerSocket, int(r.Tier.Subscriptions)) }

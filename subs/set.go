@@ -12,6 +12,9 @@ import (
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
+// maxNotHeld bounds the acks that one frame can ask for without holding anything.
+const maxNotHeld = 1000
+
 // A Set is one socket's subscriptions. It queues acks on the socket's sink, and returns refusals.
 type Set struct {
 	account  string
@@ -53,7 +56,7 @@ func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
 		if refusal := s.quota.take(added, rules); refusal != nil {
 			return refusal
 		}
-		if refusal := rules.Payer.Pay(rules.Policy.Subscribe(request.Channel), added, &answer); refusal != nil {
+		if refusal := rules.Socket.Pay(rules.Policy.Subscribe(request.Channel), added, &answer); refusal != nil {
 			s.quota.giveBack(added)
 			return refusal
 		}
@@ -63,6 +66,10 @@ func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
 	}
 	reached := false
 	for _, topic := range topics {
+		// Each replay keeps its history alive until it is sent, so a batch must not queue them all.
+		if rules.Socket.Crowded() && !s.awaitRoom(rules.Socket) {
+			break
+		}
 		key := fanout.Key{Topic: topic}
 		if rules.Policy.Channels[topic.Channel].Scope == policy.PerAccount {
 			key.Account = s.account
@@ -74,6 +81,14 @@ func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
 		s.held[topic] = s.receiver.Join(key, since, s.held[topic], answer)
 	}
 	return nil
+}
+
+// awaitRoom lets go of mu meanwhile, so that Close is not held up.
+func (s *Set) awaitRoom(socket Socket) (open bool) {
+	s.mu.Unlock()
+	open = socket.AwaitRoom()
+	s.mu.Lock()
+	return open && !s.closed
 }
 
 func (s *Set) countNew(topics []frames.Topic) (added int) {
@@ -100,8 +115,12 @@ func (s *Set) Unsubscribe(request frames.Request, rules Rules) *frames.Error {
 		}
 	}
 
+	if s.countNew(topics) > maxNotHeld {
+		return frames.Errorf(frames.CapacityExceeded, "an unsubscribe may name %d markets that the socket does not hold", maxNotHeld)
+	}
+
 	answer := request.Answer()
-	if refusal := rules.Payer.Pay(rules.Policy.Unsubscribe(), len(topics)-s.countNew(topics), &answer); refusal != nil {
+	if refusal := rules.Socket.Pay(rules.Policy.Unsubscribe(), len(topics)-s.countNew(topics), &answer); refusal != nil {
 		return refusal
 	}
 	before := len(s.held)

@@ -3,6 +3,7 @@ package edge
 import (
 	"bytes"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
@@ -125,4 +126,68 @@ func TestAnswersAreNeverSkippedNorPiledUp(t *testing.T) {
 		}
 	}
 	<-sent
+}
+
+func TestABatchOfReplaysIsQueuedAsItIsRead(t *testing.T) {
+	const count, events = 30, 100
+	b := brokertest.Start(t, "sockets: {stall_timeout: 40s}", publisherSeq)
+	var since []string
+	for m := 1; m <= count; m++ {
+		for n := range events {
+			b.PublishSeq(fmt.Sprint("md.trades.M", m), uint64(n+1), padded(n, payloadSize))
+		}
+		b.Settle()
+		since = append(since, fmt.Sprintf(`"M%d":0`, m))
+	}
+	s := b.Connect("alice", "")
+	s.Send(brokertest.Request("subscribe", "trades", "", markets(1, count)+`,"since":{`+strings.Join(since, ",")+`}`))
+	for range count {
+		if backlog := viewAccount(b, "alice").Sockets[0].BacklogBytes; backlog > 3<<20 {
+			t.Fatalf("a backlog of %d bytes", backlog)
+		}
+		for n := range events {
+			expectEvent(t, s, uint64(n+1), padded(n, payloadSize))
+		}
+		s.Expect("subscribed")
+	}
+}
+
+func TestAFloodIsClosedWithoutWaitingForItsReplay(t *testing.T) {
+	b := brokertest.Start(t, "sockets: {stall_timeout: 40s}")
+	start := cursorBefore(b, "trades", "A")
+	for n := range 1000 {
+		b.Publish("md.trades.A", padded(n, payloadSize))
+	}
+	b.Settle()
+	r := b.ConnectRaw("alice", "")
+	resume := brokertest.Masked(brokertest.Text, brokertest.Request("subscribe", "trades", "A", fmt.Sprintf(`,"since":%d`, start)))
+	r.Send(append(resume, bytes.Repeat(brokertest.Masked(brokertest.Ping, ""), 300)...))
+	b.AwaitMetric(`wsbroker_closes_total{reason="rate_limit_exceeded"}`, 1)
+	if got := r.Closed(); got != "1008 rate_limit_exceeded" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestSkippedValuesKeepTheirAccountsOrder(t *testing.T) {
+	b := brokertest.Start(t, "sockets: {stall_timeout: 40s}")
+	slow, healthy := b.Connect("alice", ""), b.Connect("healthy", "")
+	head := healthy.Subscribe("trades", "A").SeqAtJoin
+	slow.Subscribe("trades", "A")
+	slow.Subscribe("balances", "")
+	slow.Subscribe("positions", "")
+	pump(t, b, healthy, "md.trades.A", &head, 1000)
+	b.Publish("acct.balances.alice", "1")
+	b.Publish("acct.positions.alice", "2")
+	b.Publish("acct.balances.alice", "3")
+	b.Settle()
+	pump(t, b, healthy, "md.trades.A", &head, 20)
+	got := ""
+	for len(got) < 2 {
+		if frame := slow.Next(); frame.Channel != "trades" {
+			got += string(frame.Payload)
+		}
+	}
+	if got != "23" {
+		t.Errorf("got the values %s", got)
+	}
 }

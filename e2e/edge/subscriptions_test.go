@@ -159,3 +159,12 @@ func TestAccountChannelsReachTheirAccountInOrder(t *testing.T) {
 	}
 	other.ExpectNothing()
 }
+
+func TestOneUnsubscribeCannotAskForEndlessAcks(t *testing.T) {
+	s := brokertest.Start(t, "").Connect("alice", "")
+	s.Send(brokertest.Request("unsubscribe", "trades", "", markets(1, 1001)+`,"id":"<>"`))
+	if refusal := s.ExpectError("capacity_exceeded"); string(refusal.ID) != `"<>"` {
+		t.Errorf("the id came back as %s", refusal.ID)
+	}
+	s.ExpectNothing()
+}

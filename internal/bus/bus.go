@@ -90,7 +90,7 @@ func (b *Bus) embed(listen string) error {
 		b.embedded.Shutdown()
 		return errors.New("the embedded NATS server did not start; try another --nats-listen")
 	}
-	b.options = append(b.options, nats.InProcessServer(b.embedded))
+	b.urls, b.options = b.embedded.ClientURL(), append(b.options, nats.InProcessServer(b.embedded))
 	return nil
 }
 

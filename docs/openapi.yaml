@@ -81,6 +81,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/RequestBudget"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "429": {$ref: "#/components/responses/RateLimited"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /api/v1/account/rate-limit:
     servers: *public
@@ -104,6 +105,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Limits"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "429": {$ref: "#/components/responses/RateLimited"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/tokens:
     post:

@@ -171,6 +171,9 @@ func outage(t *testing.T, spec openAPI) {
 		calls.Go(func() { spec.admin(b, route, body, 503) })
 	}
 	spec.call(b, "POST /ws/token", "", sign(key, "POST /ws/token"), 503)
+	for _, route := range signedRoutes {
+		spec.call(b, route, "", sign(brokertest.Key{ID: "key_made_elsewhere"}, route), 503)
+	}
 	spec.admin(b, "GET /admin/accounts/alice", "", 200)
 	calls.Wait()
 }

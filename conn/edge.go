@@ -6,7 +6,6 @@
 package conn
 
 import (
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -46,7 +45,7 @@ type Edge struct {
 	refusals refusalLog
 
 	mu       sync.Mutex
-	accounts map[string]map[*socket]struct{} // the sockets that have not begun to close
+	accounts map[string][]*socket // the sockets that have not begun to close
 	// descriptors counts from the start of an admission to the close of its connection.
 	descriptors    int
 	maxDescriptors int
@@ -59,7 +58,7 @@ func NewEdge(cfg *config.Config, parts Parts) *Edge {
 	e := &Edge{
 		parts:    parts,
 		noisy:    parts.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: 5 * time.Second}),
-		accounts: make(map[string]map[*socket]struct{}),
+		accounts: make(map[string][]*socket),
 		drained:  make(chan struct{}),
 	}
 	e.Configure(cfg)
@@ -118,10 +117,8 @@ func (e *Edge) returnDescriptor() {
 func (e *Edge) register(s *socket) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.accounts[s.grant.Account] == nil {
-		e.accounts[s.grant.Account] = make(map[*socket]struct{})
-	}
-	e.accounts[s.grant.Account][s] = struct{}{}
+	siblings := e.accounts[s.grant.Account]
+	s.place, e.accounts[s.grant.Account] = len(siblings), append(siblings, s)
 	e.parts.Metrics.Sockets.Inc()
 	return !e.draining
 }
@@ -129,7 +126,10 @@ func (e *Edge) register(s *socket) bool {
 func (e *Edge) unregister(s *socket) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if delete(e.accounts[s.grant.Account], s); len(e.accounts[s.grant.Account]) == 0 {
+	siblings := e.accounts[s.grant.Account]
+	last := len(siblings) - 1
+	siblings[s.place], siblings[last].place = siblings[last], s.place
+	if e.accounts[s.grant.Account] = slices.Delete(siblings, last, last+1); last == 0 {
 		delete(e.accounts, s.grant.Account)
 	}
 	e.parts.Metrics.Sockets.Dec()
@@ -138,7 +138,7 @@ func (e *Edge) unregister(s *socket) {
 func (e *Edge) socketsOf(account string) []*socket {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return slices.Collect(maps.Keys(e.accounts[account]))
+	return slices.Clone(e.accounts[account])
 }
 
 func (e *Edge) allSockets() []*socket {
@@ -146,7 +146,7 @@ func (e *Edge) allSockets() []*socket {
 	defer e.mu.Unlock()
 	all := make([]*socket, 0, e.descriptors)
 	for _, sockets := range e.accounts {
-		all = slices.AppendSeq(all, maps.Keys(sockets))
+		all = append(all, sockets...)
 	}
 	return all
 }

@@ -23,19 +23,24 @@ type sender struct {
 	message unix.Msghdr
 	sent    uintptr
 	errno   syscall.Errno
-	call    func(fd uintptr) bool
+	call    func(fd uintptr) // send, bound once
 }
 
 var senders = sync.Pool{New: func() any {
 	s := new(sender)
-	s.message.Iov = &s.vectors[0]
-	s.call = func(fd uintptr) bool {
-		// The call cannot block. Telling the scheduler of it would only make it hand this core to another thread.
-		s.sent, _, s.errno = unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&s.message)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
-		return true
-	}
+	s.message.Iov, s.call = &s.vectors[0], s.send
 	return s
 }}
+
+// send cannot block. Telling the scheduler of the call would only make it hand this core to another thread.
+func (s *sender) send(fd uintptr) {
+	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
+	if only := &s.vectors[0]; s.message.Iovlen == 1 { // spares the kernel two copies from user memory
+		s.sent, _, s.errno = unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(only.Base)), uintptr(only.Len), flags, 0, 0)
+	} else {
+		s.sent, _, s.errno = unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&s.message)), flags)
+	}
+}
 
 // sendNow writes what the kernel takes without waiting, in one call for up to maxVectors runs.
 func sendNow(raw syscall.RawConn, queue []run) (taken int, err error) {
@@ -49,7 +54,7 @@ func sendNow(raw syscall.RawConn, queue []run) (taken int, err error) {
 			size += len(queue[i].bytes)
 		}
 		s.message.SetIovlen(len(vectors))
-		err := raw.Write(s.call)
+		err := raw.Control(s.call) // unlike Write, it does not touch the poller, which nothing here waits for
 		clear(vectors)
 		switch {
 		case err != nil:

@@ -27,6 +27,8 @@ type socket struct {
 	ageShare float32
 	subs     *subs.Set
 
+	place int // among its account's sockets; guarded by Edge.mu
+
 	out       outbox
 	tier      atomic.Pointer[policy.Tier]
 	heard     atomic.Int64 // the socket's age at its last sign of life

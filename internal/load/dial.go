@@ -101,7 +101,7 @@ func (f *Fleet) connect(ctx context.Context, who caller, cursors []Cursor) (net.
 		return nil, nil, err
 	}
 	if e.tls != nil {
-		conn = tls.Client(conn, e.tls)
+		conn = tls.Client(&relay{Conn: conn}, e.tls)
 	}
 	defer context.AfterFunc(ctx, func() { hangUp(conn) })()
 	_ = conn.SetDeadline(time.Now().Add(joinTimeout))

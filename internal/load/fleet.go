@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -88,11 +87,9 @@ func newFleet(target Target, shape Shape) (*Fleet, error) {
 }
 
 func (f *Fleet) open(ctx context.Context) (err error) {
-	if !strings.Contains(strings.Join(f.target.URLs, " "), "wss:") {
-		for _, r := range f.readers {
-			if r.poller, err = newPoller(r, len(f.clients)/len(f.readers)+1); err != nil {
-				return err
-			}
+	for _, r := range f.readers {
+		if r.poller, err = newPoller(r, len(f.clients)/len(f.readers)+1); err != nil {
+			return err
 		}
 	}
 	if f.publisher, err = newPublisher(f); err != nil {

@@ -21,6 +21,7 @@ type poller struct {
 	file   *os.File
 	events []unix.EpollEvent
 	buffer []byte
+	record [16 << 10]byte // the most text that a TLS record holds
 
 	// clients is indexed by descriptor, and guarded by reader.mu.
 	clients []*Client
@@ -79,7 +80,11 @@ func (p *poller) round(uintptr) bool {
 			c.end(errLost)
 		default:
 			before := r.tally.deliveries
-			c.consume(p.buffer[:n], now)
+			if secure, ok := c.link.(*secureLink); ok {
+				secure.decrypt(p.buffer[:n], p.record[:], c, now)
+			} else {
+				c.consume(p.buffer[:n], now)
+			}
 			deliveries += r.tally.deliveries - before
 		}
 		if now-yielded > yieldAfter {

@@ -10,7 +10,7 @@ import (
 // A reader reads the sockets of a share of the clients, and counts what they see. There is one for each core.
 type reader struct {
 	clock clock
-	// poller is nil where each socket needs a goroutine: under TLS, and on other systems than Linux.
+	// poller is nil where each socket needs a goroutine: on other systems than Linux.
 	poller *poller
 	done   *sync.WaitGroup
 
@@ -27,12 +27,22 @@ func (c clock) at(t time.Time) micros { return micros(t.Sub(c.epoch) / time.Micr
 
 // attach takes over conn, and passes what arrives on it to c. The caller holds r.mu.
 func (r *reader) attach(conn net.Conn, c *Client) (link, error) {
-	if r.poller != nil {
+	if r.poller == nil {
+		l := &connLink{conn}
+		r.done.Go(func() { r.readConn(l, c) })
+		return l, nil
+	}
+	secure, ok := conn.(*tls.Conn)
+	if !ok {
 		return r.poller.attach(conn, c)
 	}
-	l := &connLink{conn}
-	r.done.Go(func() { r.readConn(l, c) })
-	return l, nil
+	under := secure.NetConn().(*relay)
+	polled, err := r.poller.attach(under.Conn, c)
+	if err != nil {
+		return nil, err
+	}
+	under.polled = polled
+	return &secureLink{secure, under}, nil
 }
 
 // readConn starts with a small buffer, and doubles it for a socket that fills it.

@@ -91,6 +91,9 @@ func (i *Issuer) Redeem(ctx context.Context, token string, now time.Time) (Grant
 	if errors.Is(err, ledger.ErrSpent) {
 		return Grant{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
+	if later, laterErr := i.ledger.Era(); laterErr == nil && later.Secret != era.Secret {
+		return Grant{}, fmt.Errorf("%w: the record of spent tokens was lost while it was being spent", ErrInvalid)
+	}
 	return grant, err
 }
 

@@ -15,7 +15,20 @@ import (
 
 const replicas = 3
 
-// A site is three NATS servers with JetStream, and either three brokers in a cluster or one alone.
+// A layout is the brokers of a site.
+type layout struct {
+	name    string
+	brokers int
+	flags   []string
+}
+
+var (
+	oneProcess    = layout{"one process", 1, nil}
+	oneReplica    = layout{"one replica", 1, []string{"--cluster"}}
+	threeReplicas = layout{"three replicas", replicas, []string{"--cluster"}}
+)
+
+// A site is three NATS servers with JetStream, and some brokers.
 type site struct {
 	brokers []*server
 	admins  []string
@@ -30,7 +43,7 @@ func (s *site) stop() {
 }
 
 // onSite starts a site, calls measure and stops the site.
-func (l *lab) onSite(ctx context.Context, clustered bool, brokerCPUs, natsCPUs string, measure func(*site) error) error {
+func (l *lab) onSite(ctx context.Context, brokers layout, brokerCPUs, natsCPUs string, measure func(*site) error) error {
 	s := new(site)
 	defer s.stop()
 	addresses, err := freeAddresses(2 * replicas)
@@ -52,12 +65,9 @@ func (l *lab) onSite(ctx context.Context, clustered bool, brokerCPUs, natsCPUs s
 		s.stops = append(s.stops, node.stop)
 	}
 
-	count, flags := 1, []string{"--sequence", "publisher"}
-	if clustered {
-		count, flags = replicas, append(flags, "--cluster")
-	}
+	flags := append([]string{"--sequence", "publisher"}, brokers.flags...)
 	var urls []string
-	for i := range count {
+	for i := range brokers.brokers {
 		broker, err := l.startBroker(ctx, brokerCPUs, "nats://"+clients[i], flags...)
 		if err != nil {
 			return err
@@ -71,18 +81,18 @@ func (l *lab) onSite(ctx context.Context, clustered bool, brokerCPUs, natsCPUs s
 	return measure(s)
 }
 
-// cluster compares three replicas with one process. For the firehose the brokers share the
+// cluster compares replicas with one process. For the firehose the brokers share the
 // server's core. Joins are work for NATS as much as for the brokers, so there both may use both cores.
 func (l *lab) cluster(ctx context.Context, t *table) error {
-	const single, clustered = "one process", "three replicas"
 	both := l.ServerCPU + "," + l.LoadCPU
 	for range l.Runs {
-		for _, row := range []string{single, clustered} {
-			err := l.onSite(ctx, row == clustered, both, both, func(s *site) error { return l.storm(ctx, t, row, s) })
+		for _, brokers := range []layout{oneProcess, oneReplica, threeReplicas} {
+			row := brokers.name
+			err := l.onSite(ctx, brokers, both, both, func(s *site) error { return l.storm(ctx, t, row, s) })
 			if err != nil {
 				return err
 			}
-			err = l.onSite(ctx, row == clustered, l.ServerCPU, l.LoadCPU, func(s *site) error {
+			err = l.onSite(ctx, brokers, l.ServerCPU, l.LoadCPU, func(s *site) error {
 				return l.search(ctx, t, row, s.target, l.scenario("firehose"), contenders["wsbroker"].guess["firehose"])
 			})
 			if err != nil {
@@ -90,8 +100,9 @@ func (l *lab) cluster(ctx context.Context, t *table) error {
 			}
 		}
 	}
-	t.compare(clustered, single)
-	return l.onSite(ctx, true, both, both, func(s *site) error { return l.crowd(ctx, t, s) })
+	t.compare(oneReplica.name, oneProcess.name)
+	t.compare(threeReplicas.name, oneProcess.name)
+	return l.onSite(ctx, threeReplicas, both, both, func(s *site) error { return l.crowd(ctx, t, s) })
 }
 
 const ledgerWrites = "wsbroker_ledger_writes_total"
@@ -119,12 +130,7 @@ func (l *lab) storm(ctx context.Context, t *table, row string, s *site) error {
 	t.record(row, column{"storm", "s until all are back", false}, result.Storm.Seconds, result)
 	t.record(row, column{"storm", "joins/s", true}, result.Storm.PerSecond, result)
 	t.record(row, column{"storm", "refusals", false}, float64(result.Refusals.Total()), nil)
-	if len(s.brokers) > 1 {
-		if _, ok := after[ledgerWrites]; !ok {
-			return errors.New("the brokers have no metric " + ledgerWrites)
-		}
-		t.record(row, column{"KV writes", "per leave and join", false}, (after[ledgerWrites]-before[ledgerWrites])/float64(result.Storm.Count), nil)
-	}
+	t.record(row, column{"KV writes", "per leave and join", false}, (after[ledgerWrites]-before[ledgerWrites])/float64(result.Storm.Count), nil)
 	return nil
 }
 

@@ -28,8 +28,8 @@ type contender struct {
 }
 
 var contenders = map[string]contender{
-	"wsbroker":   {"wsbroker", (*lab).startDefaultBroker, map[string]float64{"firehose": 3e6, "mix": 3e6}},
-	"bun":        {"Bun " + bunVersion, (*lab).startBun, map[string]float64{"firehose": 1.5e6, "mix": 1e6}},
+	"wsbroker":   {"wsbroker", (*lab).startDefaultBroker, map[string]float64{"firehose": 10e6, "mix": 7e6}},
+	"bun":        {"Bun " + bunVersion, (*lab).startBun, map[string]float64{"firehose": 2.5e6, "mix": 1.5e6}},
 	"centrifugo": {"Centrifugo " + centrifugoVersion, (*lab).startCentrifugo, map[string]float64{"firehose": 250e3, "mix": 40e3}},
 	"nats":       {"nats-server " + natsVersion, (*lab).startNATSPeer, map[string]float64{"firehose": 500e3, "mix": 150e3}},
 }

@@ -31,7 +31,7 @@ func (l *lab) tls(ctx context.Context, t *table) error {
 	}
 	guess := contenders["wsbroker"].guess["firehose"]
 	for range l.Runs {
-		if err := firehose("TLS", guess/2, "--tls-cert", pair, "--tls-key", pair); err != nil {
+		if err := firehose("TLS", guess/3, "--tls-cert", pair, "--tls-key", pair); err != nil {
 			return err
 		}
 		if err := firehose("plain", guess); err != nil {

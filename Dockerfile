@@ -1,4 +1,4 @@
-ARG BUILDER=docker.io/library/golang:1.26
+ARG BUILDER=golang:1.26
 
 FROM ${BUILDER} AS build
 WORKDIR /src

@@ -23,7 +23,7 @@ for os in linux darwin; do
 			-ldflags "-s -w -X github.com/wsbroker/wsbroker/internal/build.release=$version" \
 			-o "$work/wsbroker" ./cmd/wsbroker
 		# git writes the same archive on any system, and leaves out untracked files such as .env.
-		git ls-files -z README.md LICENSE docs deploy |
+		git ls-files -z README.md docs deploy |
 			xargs -0 git archive --prefix="$name/" --add-file="$work/wsbroker" --output="$out/$name.tar.gz" HEAD
 		echo "$out/$name.tar.gz"
 	done

@@ -230,7 +230,7 @@ func TestAnonymousSocketsGetPublicChannelsUnderTheirIP(t *testing.T) {
 	first, second := b.Open(""), b.Open("")
 	first.Send(brokertest.Request("subscribe", "fills", "", ""))
 	first.ExpectError("unauthorized")
-	subscribeAll(first, 1, 50)
+	subscribeAll(first, 50)
 	second.Send(brokertest.Request("subscribe", "engine", "", ""))
 	second.ExpectError("subscription_limit_exceeded")
 	expectRefusal(t, refusal(b, "wrong", nil), 401, "ws_token_invalid")

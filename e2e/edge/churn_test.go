@@ -45,6 +45,6 @@ func TestChurnReturnsEverythingToBaseline(t *testing.T) {
 		return runtime.NumGoroutine() <= goroutines && b.Metric("process_open_fds") <= descriptors+1
 	})
 	for user := range 8 {
-		subscribeAll(b.Connect(fmt.Sprint("user", user), ""), 1, 50)
+		subscribeAll(b.Connect(fmt.Sprint("user", user), ""), 50)
 	}
 }

@@ -51,9 +51,9 @@ func markets(first, last int) string {
 	return `,"markets":[` + strings.Join(names, ",") + `]`
 }
 
-func subscribeAll(s *brokertest.Socket, first, last int) {
-	s.Send(brokertest.Request("subscribe", "trades", "", markets(first, last)))
-	for range last - first + 1 {
+func subscribeAll(s *brokertest.Socket, count int) {
+	s.Send(brokertest.Request("subscribe", "trades", "", markets(1, count)))
+	for range count {
 		s.Expect("subscribed")
 	}
 }

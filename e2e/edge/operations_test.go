@@ -78,7 +78,7 @@ func TestTheAccountViewSaysWhyAClientWasRefused(t *testing.T) {
 	b := brokertest.Start(t, "tiers: {pro: {sockets: 1}}")
 	s := b.Connect("alice", "")
 	s.Subscribe("fills", "")
-	subscribeAll(s, 1, 49)
+	subscribeAll(s, 49)
 	s.Send(brokertest.Request("subscribe", "engine", "", ""))
 	s.ExpectError("subscription_limit_exceeded")
 	refusal(b, b.Token("alice", ""), nil)

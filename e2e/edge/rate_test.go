@@ -165,7 +165,7 @@ func TestAClientThatKeepsWritingStillReadsTheClose(t *testing.T) {
 func TestATierChangeReachesOpenSockets(t *testing.T) {
 	b := brokertest.Start(t, "")
 	s, r := b.Connect("alice", "MarketMaker"), b.ConnectRaw("alice", "MarketMaker")
-	subscribeAll(s, 1, 60)
+	subscribeAll(s, 60)
 	if got := b.MustAdmin(http.MethodPut, "/admin/tiers", `{"address":"alice","tier":"Pro"}`); got != `{"address":"alice","tier":"Pro"}` {
 		t.Fatal(got)
 	}

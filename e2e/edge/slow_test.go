@@ -15,11 +15,11 @@ const (
 )
 
 // pump publishes in bursts that a healthy socket reads in full, so the feed runs as fast as a client can.
-func pump(t *testing.T, b *brokertest.Broker, healthy *brokertest.Socket, subject string, head *uint64, events int) {
+func pump(t *testing.T, b *brokertest.Broker, healthy *brokertest.Socket, head *uint64, events int) {
 	t.Helper()
 	for range events / 20 {
 		for n := range 20 {
-			b.Publish(subject, padded(n, payloadSize))
+			b.Publish("md.trades.A", padded(n, payloadSize))
 		}
 		for n := range 20 {
 			*head++
@@ -35,11 +35,11 @@ func TestASlowReaderGetsANoticeAtTheLossAndTheNewestValue(t *testing.T) {
 			slow, healthy := b.Connect("slow", ""), b.Connect("healthy", "")
 			first, head := slow.Subscribe("trades", "A").SeqAtJoin+1, healthy.Subscribe("trades", "A").SeqAtJoin
 			slow.Subscribe("book", "A")
-			pump(t, b, healthy, "md.trades.A", &head, 1000)
+			pump(t, b, healthy, &head, 1000)
 			for n := range 100 {
 				b.Publish("md.book.A", fmt.Sprint(n))
 			}
-			pump(t, b, healthy, "md.trades.A", &head, 20)
+			pump(t, b, healthy, &head, 20)
 
 			next, frame := first, slow.Next()
 			for ; frame.Op == "event"; frame = slow.Next() {
@@ -70,7 +70,7 @@ func TestStalledSocketsLevelOffAndAreClosed(t *testing.T) {
 	}
 	healthy := b.Connect("healthy", "")
 	head := healthy.Subscribe("trades", "A").SeqAtJoin
-	pump(t, b, healthy, "md.trades.A", &head, 600)
+	pump(t, b, healthy, &head, 600)
 	for _, view := range viewAccount(b, "stalled").Sockets {
 		if view.BacklogBytes > 1<<20+21*payloadSize {
 			t.Fatalf("a backlog of %d bytes", view.BacklogBytes)
@@ -78,19 +78,25 @@ func TestStalledSocketsLevelOffAndAreClosed(t *testing.T) {
 	}
 	b.AwaitMetric(`wsbroker_closes_total{reason="slow_consumer"}`, 100)
 	b.AwaitMetric(subscriptions, 1)
-	pump(t, b, healthy, "md.trades.A", &head, 20)
+	pump(t, b, healthy, &head, 20)
 	for _, s := range readers[:10] {
 		s.ExpectClose(1008, "slow_consumer")
 	}
 }
 
-func TestAReplayLargerThanTheBacklogLimitCompletes(t *testing.T) {
-	b := brokertest.Start(t, "")
+// fillHistory publishes ten times the backlog limit, and returns the cursor before it.
+func fillHistory(b *brokertest.Broker) uint64 {
 	start := cursorBefore(b, "trades", "A")
 	for n := range 1000 {
 		b.Publish("md.trades.A", padded(n, payloadSize))
 	}
 	b.Settle()
+	return start
+}
+
+func TestAReplayLargerThanTheBacklogLimitCompletes(t *testing.T) {
+	b := brokertest.Start(t, "")
+	start := fillHistory(b)
 	s := b.Connect("alice", "")
 	s.Resume("trades", "A", start)
 	s.Send(`{"op":"ping"}`)
@@ -154,11 +160,7 @@ func TestABatchOfReplaysIsQueuedAsItIsRead(t *testing.T) {
 
 func TestAFloodIsClosedWithoutWaitingForItsReplay(t *testing.T) {
 	b := brokertest.Start(t, "sockets: {stall_timeout: 40s}")
-	start := cursorBefore(b, "trades", "A")
-	for n := range 1000 {
-		b.Publish("md.trades.A", padded(n, payloadSize))
-	}
-	b.Settle()
+	start := fillHistory(b)
 	r := b.ConnectRaw("alice", "")
 	resume := brokertest.Masked(brokertest.Text, brokertest.Request("subscribe", "trades", "A", fmt.Sprintf(`,"since":%d`, start)))
 	r.Send(append(resume, bytes.Repeat(brokertest.Masked(brokertest.Ping, ""), 300)...))
@@ -175,12 +177,12 @@ func TestSkippedValuesKeepTheirAccountsOrder(t *testing.T) {
 	slow.Subscribe("trades", "A")
 	slow.Subscribe("balances", "")
 	slow.Subscribe("positions", "")
-	pump(t, b, healthy, "md.trades.A", &head, 1000)
+	pump(t, b, healthy, &head, 1000)
 	b.Publish("acct.balances.alice", "1")
 	b.Publish("acct.positions.alice", "2")
 	b.Publish("acct.balances.alice", "3")
 	b.Settle()
-	pump(t, b, healthy, "md.trades.A", &head, 20)
+	pump(t, b, healthy, &head, 20)
 	got := ""
 	for len(got) < 2 {
 		if frame := slow.Next(); frame.Channel != "trades" {

@@ -82,8 +82,8 @@ func TestABadFrameGetsAnErrorAndHarmsNobody(t *testing.T) {
 func TestCeilingsBindOnTheSocketAndTheAccount(t *testing.T) {
 	b := brokertest.Start(t, "")
 	first, second := b.Connect("alice", ""), b.Connect("alice", "")
-	subscribeAll(first, 1, 30)
-	subscribeAll(second, 1, 19) // the same keys count again
+	subscribeAll(first, 30)
+	subscribeAll(second, 19) // the same keys count again
 
 	second.Send(brokertest.Request("subscribe", "trades", "", markets(19, 21)))
 	if got := second.ExpectError("subscription_limit_exceeded"); got.Scope != "account" || !strings.HasSuffix(got.Message, "the account holds 49 of 50") {
@@ -113,7 +113,7 @@ func TestCeilingsBindOnTheSocketAndTheAccount(t *testing.T) {
 
 func TestSubscribesThatArriveTogetherStopAtTheCeiling(t *testing.T) {
 	b := brokertest.Start(t, "")
-	subscribeAll(b.Connect("alice", ""), 1, 45)
+	subscribeAll(b.Connect("alice", ""), 45)
 	r := b.ConnectRaw("alice", "")
 	var burst []byte
 	for i := range 8 {
@@ -133,7 +133,7 @@ func TestSubscribesThatArriveTogetherStopAtTheCeiling(t *testing.T) {
 func TestNoTierPassesTheSocketsOwnCeiling(t *testing.T) {
 	b := brokertest.Start(t, "sockets: {max_subscriptions: 2000}")
 	s := b.Connect("whale", "unlimited")
-	subscribeAll(s, 1, 2000)
+	subscribeAll(s, 2000)
 	s.Send(brokertest.Request("subscribe", "engine", "", ""))
 	s.ExpectError("subscription_limit_exceeded")
 }

@@ -1,7 +1,6 @@
 package budget
 
 import (
-	"flag"
 	"fmt"
 	"runtime"
 	"strconv"
@@ -13,15 +12,13 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/wsbroker/wsbroker/internal/policy"
+	"github.com/wsbroker/wsbroker/internal/seeded"
 )
 
 // For any two budgets and any schedule: neither gives more than capacity plus
 // refill over any span, a refusal debits nothing, and waiting as told succeeds.
 func TestAnySchedule(t *testing.T) {
-	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == seed.DefValue {
-		_ = seed.Value.Set("1")
-	}
-	rapid.Check(t, func(rt *rapid.T) {
+	seeded.Check(t, 100, func(rt *rapid.T) {
 		capacity, refill := rapid.IntRange(1, 40).Draw(rt, "capacity"), float64(rapid.IntRange(1, 5000).Draw(rt, "refill"))/100
 		count, window := rapid.IntRange(1, 60).Draw(rt, "count"), time.Duration(rapid.IntRange(1, 5).Draw(rt, "window"))*time.Second
 		c := newClient(load(t, fmt.Sprintf(`

@@ -80,6 +80,16 @@ func TestHypercallWindowsAreSharedWithREST(t *testing.T) {
 	equal(t, left(t, s.Expect("response")), "order 59/120")
 }
 
+func TestOneHypercallAccountCannotSpendEverybodysCancels(t *testing.T) {
+	b := brokertest.Start(t, "policy: hypercall")
+	serve(b, "cmd.>", echo)
+	awaitRoomIn(time.Minute)
+	greedy := b.Connect("bob", "")
+	greedy.Send(request(1, "order.cancel", `{"orders":[`+strings.Repeat("0,", 59_999)+"0]}"))
+	greedy.Next()
+	equal(t, charge(b, `"account":"alice","ip":"192.0.2.1","operation":"order.cancel"`).Status, 200)
+}
+
 func TestNovigChargesUpgradesChannelsAndEvents(t *testing.T) {
 	b := brokertest.Start(t, "policy: novig\nmarket_groups: {FINAL: [M0, M1, M2]}\n"+slowed("stream"))
 	s, upgrade := b.Dial(b.Token("alice", ""), nil)

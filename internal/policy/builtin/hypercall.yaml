@@ -76,7 +76,8 @@ commands:
   order.cancel:
     items: orders
     cost:
-      cancel: {per_item: 1}
+      # Ours: the maximum. Without one, a single long list spends process_cancel for every account.
+      cancel: {per_item: 1, max_items: 50}
       ip_cancel: {per_item: 1}
       process_cancel: {per_item: 1}
   rfq.request:

@@ -3,8 +3,6 @@ package budget
 import (
 	"slices"
 	"time"
-
-	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 // How replicas share a budget:
@@ -22,6 +20,8 @@ type claim struct {
 	rank  rank
 	round uint64
 	at    int64
+	// windowEnd names the fixed window that was drawn on, which may end while the claim waits.
+	windowEnd int64
 	// room is what the budget had left after this draw. Debits that rank ahead come out of it.
 	room float64
 	// owed is the refill that debits which arrived late, or were made after this one, could count on.
@@ -74,7 +74,7 @@ func (e *exchange) announce(draws []draw) []*claim {
 	claims := make([]*claim, len(draws))
 	for i := range draws {
 		d, s := &draws[i], &e.table.shards[draws[i].shard]
-		claims[i] = &claim{rank{stamp, e.id}, e.round, d.tally.at, d.capacity - d.tally.used, d.tally.owed()}
+		claims[i] = &claim{rank{stamp, e.id}, e.round, d.tally.at, d.tally.windowEnd, d.capacity - d.tally.used, d.tally.owed()}
 		if s.claims == nil {
 			s.claims = map[key][]*claim{}
 		}
@@ -87,10 +87,6 @@ func (e *exchange) announce(draws []draw) []*claim {
 // settle waits for the peers, then lets the claims stand or gives them all back.
 func (m *Meter) settle(now time.Time, draws []draw, claims []*claim) Result {
 	waited := m.exchange.await(claims[0].round)
-	var claimedIn [policy.MaxBudgets]int64
-	for i := range draws {
-		claimedIn[i] = draws[i].tally.windowEnd
-	}
 	defer m.table.close(draws, m.table.open(draws, now.Add(waited).UnixNano()))
 	lost := func(i int) bool { return draws[i].tokens > 0 && claims[i].room+claims[i].owed < -epsilon }
 	stands := true
@@ -104,7 +100,7 @@ func (m *Meter) settle(now time.Time, draws []draw, claims []*claim) Result {
 	var result Result
 	for i := range draws {
 		d := &draws[i]
-		if d.tokens > 0 && (d.window == 0 || d.tally.windowEnd == claimedIn[i]) {
+		if d.tokens > 0 && (d.window == 0 || d.tally.windowEnd == claims[i].windowEnd) {
 			d.tally.used = max(0, d.tally.used-d.tokens)
 			m.exchange.report(d, record{Tokens: -d.tokens})
 		}
@@ -135,6 +131,13 @@ func (t *table) apply(now time.Time, from string, r *record, late time.Duration)
 	if r.Penalty > 0 {
 		held.penaltyEnd = max(held.penaltyEnd, held.at+int64(r.Penalty-late))
 	}
+	if r.Rate == 0 && r.Tokens > 0 && r.For == "" {
+		for _, c := range s.claims[r.key] {
+			if c.windowEnd == r.WindowEnd && (rank{r.Stamp, from}).ahead(c.rank) {
+				c.room -= r.Tokens
+			}
+		}
+	}
 	if r.Tokens == 0 || r.Rate == 0 && (r.WindowEnd <= held.at || held.used > 0 && r.WindowEnd < held.windowEnd) {
 		return
 	}
@@ -155,7 +158,7 @@ func (t *table) apply(now time.Time, from string, r *record, late time.Duration)
 	}
 	held.used += tokens
 	for _, c := range s.claims[r.key] {
-		if (rank{r.Stamp, from}).ahead(c.rank) {
+		if r.Rate > 0 && (rank{r.Stamp, from}).ahead(c.rank) {
 			c.room -= tokens
 			c.owed = max(c.owed, held.owed()+held.rate*time.Duration(held.at-c.at).Seconds())
 		}

@@ -269,3 +269,37 @@ func TestProcessBudgetsAreNotShared(t *testing.T) {
 		}
 	})
 }
+
+func TestTheNextWindowTakesNothingFromAClaim(t *testing.T) {
+	caller := newClient(load(t, "policy: hypercall"), "").Caller
+	place := caller.Policy.Request("order.place")
+	synctest.Test(t, func(t *testing.T) {
+		meters := (&network{delay: 80 * time.Millisecond}).join(t, 2)
+		meters[0].Charge(time.Now(), &caller, place, 59)
+		time.Sleep(time.Until(time.Now().Truncate(time.Minute).Add(time.Minute - time.Millisecond)))
+		time.AfterFunc(2*time.Millisecond, func() { meters[1].Charge(time.Now(), &caller, place, 1) })
+		if r := meters[0].Charge(time.Now(), &caller, place, 1); r.Refused() {
+			t.Errorf("the window's last order was refused: %+v", r)
+		}
+	})
+}
+
+func TestClaimsThatCrossAsAWindowEndsDoNotOverdrawIt(t *testing.T) {
+	caller := newClient(load(t, "policy: hypercall"), "").Caller
+	synctest.Test(t, func(t *testing.T) {
+		meters := (&network{delay: 80 * time.Millisecond}).join(t, 3)
+		time.Sleep(time.Until(time.Now().Truncate(time.Minute).Add(time.Minute - time.Millisecond)))
+		var passed atomic.Int64
+		var calls sync.WaitGroup
+		for _, m := range meters {
+			calls.Go(func() {
+				if !m.Charge(time.Now(), &caller, caller.Policy.Request("order.place"), 50).Refused() {
+					passed.Add(50)
+				}
+			})
+		}
+		if calls.Wait(); passed.Load() != 50 {
+			t.Errorf("%d orders passed in a window of 60", passed.Load())
+		}
+	})
+}

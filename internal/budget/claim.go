@@ -84,10 +84,22 @@ func (e *exchange) announce(draws []draw) []*claim {
 	return claims
 }
 
-// settle waits for the peers, then lets the claims stand or gives them all back.
-func (m *Meter) settle(now time.Time, draws []draw, claims []*claim) Result {
-	waited := m.exchange.await(claims[0].round)
-	defer m.table.close(draws, m.table.open(draws, now.Add(waited).UnixNano()))
+// Pending is a charge that has been debited, and may yet be given back.
+type Pending struct {
+	meter  *Meter
+	draws  []draw
+	claims []*claim
+	// now is the caller's clock at the charge, and began is the real one.
+	now, began time.Time
+}
+
+// Settle waits for the peers, until confirmTimeout after the charge began, then
+// lets its claims stand or gives them all back. It must be called exactly once.
+func (p *Pending) Settle() Result {
+	m, draws, claims := p.meter, p.draws, p.claims
+	m.exchange.await(claims[0].round, confirmTimeout-time.Since(p.began))
+	now := p.now.Add(time.Since(p.began))
+	defer m.table.close(draws, m.table.open(draws, now.UnixNano()))
 	lost := func(i int) bool { return draws[i].tokens > 0 && claims[i].room+claims[i].owed < -epsilon }
 	stands := true
 	for i := range draws {

@@ -6,6 +6,7 @@ package budget
 
 import (
 	"hash/maphash"
+	"slices"
 	"time"
 
 	"github.com/wsbroker/wsbroker/internal/policy"
@@ -42,8 +43,18 @@ func (r Result) Refused() bool { return r.RetryAfter > 0 }
 // If a shared budget is nearly spent, it waits for one round trip to the other
 // replicas, and never longer than confirmTimeout.
 func (m *Meter) Charge(now time.Time, caller *Caller, op policy.Operation, items int) Result {
+	result, pending := m.Begin(now, caller, op, items)
+	if pending != nil {
+		return pending.Settle()
+	}
+	return result
+}
+
+// Begin is Charge without the wait, so that several charges can share one round
+// trip. If it returns a Pending, the result holds only if that settles unrefused.
+func (m *Meter) Begin(now time.Time, caller *Caller, op policy.Operation, items int) (Result, *Pending) {
 	if op.Free() {
-		return Result{}
+		return Result{}, nil
 	}
 	var room [policy.MaxBudgets]draw
 	draws := caller.plan(&room, op, items)
@@ -51,7 +62,7 @@ func (m *Meter) Charge(now time.Time, caller *Caller, op policy.Operation, items
 	result := m.refusal(draws)
 	if result.Refused() {
 		m.table.close(draws, locked)
-		return result
+		return result, nil
 	}
 	for i := range draws {
 		draws[i].debit(draws[i].tokens)
@@ -60,9 +71,9 @@ func (m *Meter) Charge(now time.Time, caller *Caller, op policy.Operation, items
 	result = tightest(draws)
 	m.table.close(draws, locked)
 	if claims != nil {
-		return m.settle(now, draws, claims)
+		return result, &Pending{m, slices.Clone(draws), claims, now, time.Now()}
 	}
-	return result
+	return result, nil
 }
 
 // Check answers as Charge would, but debits nothing. A refusal still counts towards a penalty.

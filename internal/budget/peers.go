@@ -46,16 +46,16 @@ func (e *exchange) quorum() (peers int, confirmed uint64) {
 	return peers, confirmed
 }
 
-// await returns when the peers have confirmed a round. Those that have not by
-// confirmTimeout are not waited for again until they have.
-func (e *exchange) await(round uint64) time.Duration {
-	start, timeout := time.Now(), time.NewTimer(confirmTimeout)
+// await returns when the peers have confirmed a round. Those that have not
+// within patience are not waited for again until they have.
+func (e *exchange) await(round uint64, patience time.Duration) {
+	timeout := time.NewTimer(patience)
 	defer timeout.Stop()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for {
 		if _, confirmed := e.quorum(); confirmed >= round {
-			return time.Since(start)
+			return
 		}
 		progress := e.progress
 		e.mu.Unlock()

@@ -52,6 +52,7 @@ type call struct {
 	pipeline *Pipeline
 	reply    Reply
 	timeout  *time.Timer
+	charge   *budget.Pending // nil unless other replicas must confirm it
 }
 
 // New listens for replies. conn must have no reconnect buffer, which could
@@ -75,7 +76,7 @@ func (f *Forwarder) Close() {
 }
 
 // Forward handles an authenticated socket's request, and does not wait for the
-// backend. It calls reply once, now or from another goroutine.
+// backend or for other replicas. It calls reply once, now or from another goroutine.
 func (f *Forwarder) Forward(settings *config.Config, pipeline *Pipeline, caller budget.Caller, request frames.Request, reply Reply) {
 	c := &call{caller: caller, answer: request.Answer(), pipeline: pipeline, reply: reply}
 	if refusal := f.admit(settings, c, request); refusal != nil {
@@ -89,7 +90,14 @@ func (f *Forwarder) Forward(settings *config.Config, pipeline *Pipeline, caller 
 		Data:    request.Params,
 	}
 	deadline := time.Now().Add(settings.Backend.Timeout)
-	pipeline.send(func() {
+	pipeline.send(c.method.Lane, func() {
+		// The charges of the commands behind this one are on their way too, so all wait for one round trip.
+		if c.charge != nil {
+			if refusal := c.charge.Settle().Annotate(new(frames.Answer)); refusal != nil {
+				f.fail(message.Reply, refusal)
+				return
+			}
+		}
 		if time.Now().After(deadline) {
 			return
 		}
@@ -126,8 +134,9 @@ func (f *Forwarder) admit(settings *config.Config, c *call, request frames.Reque
 		return frames.Errorf(frames.CapacityExceeded, "%d commands like %s are still unanswered", settings.Backend.InFlight, c.method.Name)
 	}
 	c.caller.Market = market
-	refusal = f.meter.Charge(time.Now(), &c.caller, c.method.Operation, items).Annotate(&c.answer)
-	if refusal != nil {
+	var result budget.Result
+	result, c.charge = f.meter.Begin(time.Now(), &c.caller, c.method.Operation, items)
+	if refusal = result.Annotate(&c.answer); refusal != nil {
 		c.pipeline.leave(c.method.Lane)
 	}
 	return refusal

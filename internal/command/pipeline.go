@@ -6,8 +6,14 @@ import "sync"
 type Pipeline struct {
 	mu       sync.Mutex
 	inFlight map[string]int // by lane
-	unsent   []func()
+	queued   map[string]int // by lane: how many of unsent
+	unsent   []outgoing
 	sending  bool
+}
+
+type outgoing struct {
+	lane    string
+	publish func()
 }
 
 // enter takes a place in a lane, unless it has no more.
@@ -15,11 +21,11 @@ func (p *Pipeline) enter(lane string, places int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Commands that timed out while NATS took no bytes are still unsent, and must not pile up.
-	if p.inFlight[lane] >= places || len(p.unsent) >= places*(len(p.inFlight)+1) {
+	if p.inFlight[lane] >= places || p.queued[lane] >= places {
 		return false
 	}
 	if p.inFlight == nil {
-		p.inFlight = map[string]int{}
+		p.inFlight, p.queued = map[string]int{}, map[string]int{}
 	}
 	p.inFlight[lane]++
 	return true
@@ -31,11 +37,13 @@ func (p *Pipeline) leave(lane string) {
 	p.inFlight[lane]--
 }
 
-// send runs publish after those before it, off the socket's reader: a publish blocks when NATS takes no bytes.
-func (p *Pipeline) send(publish func()) {
+// send runs publish after those before it, off the socket's reader: a publish
+// waits for its charge to be confirmed, and blocks when NATS takes no bytes.
+func (p *Pipeline) send(lane string, publish func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.unsent = append(p.unsent, publish)
+	p.queued[lane]++
+	p.unsent = append(p.unsent, outgoing{lane, publish})
 	if !p.sending {
 		p.sending = true
 		go p.drain()
@@ -51,8 +59,11 @@ func (p *Pipeline) drain() {
 		if len(batch) == 0 {
 			return
 		}
-		for _, publish := range batch {
-			publish()
+		for _, next := range batch {
+			p.mu.Lock()
+			p.queued[next.lane]--
+			p.mu.Unlock()
+			next.publish()
 		}
 	}
 }

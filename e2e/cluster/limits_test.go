@@ -206,3 +206,12 @@ func TestASingleProcessBecomesACluster(t *testing.T) {
 		t.Errorf("the tier is %q", a.Tier)
 	}
 }
+
+func TestAReplicaWithOtherSettingsWarns(t *testing.T) {
+	urls := natstest.Start(t, 1).URLs()
+	startReplica(t, urls)
+	if alike := serve(t, "--cluster", "--nats", urls[0]).Ready(); strings.Contains(alike.Stderr(), "other settings") {
+		t.Error("a replica with the same settings warned")
+	}
+	serve(t, "--cluster", "--nats", urls[0], "--policy", "udx").AwaitLog(`"sequence_differs":false,"limits_differ":true`)
+}

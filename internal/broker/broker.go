@@ -111,6 +111,12 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 	b.parts.Feed.AwaitStart(feedWait)
 	b.edge = conn.NewEdge(cfg, b.parts)
 
+	if cfg.Cluster {
+		if err := b.compareWithPeers(ctx); err != nil {
+			return err
+		}
+	}
+
 	operator := &admin.Admin{Parts: b.parts, Edge: b.edge, Secret: b.AdminSecret, Replica: replicaName(), Listen: b.Addr}
 	if cfg.Cluster {
 		operator.Peers = b.Control

@@ -140,7 +140,7 @@ func (l *lab) crowd(ctx context.Context, t *table, s *site) error {
 	var generators []*process
 	for i, b := range s.brokers {
 		generator, err := l.spawn(l.LoadCPU, []string{"WSBROKER_ADMIN_SECRET=" + b.broker.Secret}, l.wsbrokerPath(), "load", "idle",
-			"--url", b.target.URLs[0], "--admin", b.broker.Admin, "--nats", b.target.NATS, "--sequence", "publisher",
+			"--url", b.target.URLs[0], "--admin", b.broker.Admin, "--nats", b.target.NATS,
 			"--sockets", strconv.Itoa(each), "--sources", fmt.Sprintf("127.%d.0.0/16", i+1),
 			"--rate", "0.2", "--duration", "1h", "--max-p99", anyLatency.String())
 		if err != nil {

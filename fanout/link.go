@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // run makes one connection after another. The client's own reconnection would
 // hide where in the flow of messages the loss lies, and a gap is announced at its place.
 func (f *Feed) run(ctx context.Context) {
-	cause := gapOutage
+	cause, waiting := gapOutage, f.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 5 * time.Second})
 	for {
 		wasUp, err := f.carry(ctx, cause)
 		if ctx.Err() != nil {
@@ -36,7 +37,7 @@ func (f *Feed) run(ctx context.Context) {
 			// Subscribers learn now that their data is stale, and again when it is safe to take a snapshot.
 			f.hub.loseAll(cause)
 		} else {
-			f.noisy.Warn().Err(err).Msg("waiting for NATS")
+			waiting.Warn().Err(err).Msg("waiting for NATS; check --nats, or leave it out to run an embedded server")
 		}
 		select {
 		case <-ctx.Done():

@@ -3,6 +3,7 @@ package subs
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/ledger"
@@ -25,12 +26,20 @@ func (q *quota) take(n int, rules Rules) *frames.Error {
 	var full *ledger.LimitError
 	switch {
 	case errors.As(err, &full):
-		return frames.Errorf(frames.SubscriptionLimit, "%v", full).In(string(full.Scope))
+		return overCeiling(string(full.Scope), full.Held, full.Limit, n-q.prepaid)
 	case err != nil:
 		return frames.Errorf(frames.AdmissionUnavailable, "%v; try again shortly", ledger.ErrUnavailable)
 	}
 	q.prepaid = 0
 	return nil
+}
+
+func overCeiling(scope string, held, ceiling, asked int) *frames.Error {
+	refusal := frames.Errorf(frames.SubscriptionLimit, "the %s holds %d of %d", scope, held, ceiling).In(scope)
+	if asked > 1 {
+		refusal.Message += fmt.Sprintf(", and asked for %d more", asked)
+	}
+	return refusal
 }
 
 // prepay may fail. The requests are then decided one at a time.

@@ -48,7 +48,7 @@ func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
 	answer := request.Answer()
 	if added := s.countNew(topics); added > 0 {
 		if ceiling := rules.socketCeiling(); len(s.held)+added > ceiling {
-			return frames.Errorf(frames.SubscriptionLimit, "the connection holds %d of %d", len(s.held), ceiling).In("connection")
+			return overCeiling("connection", len(s.held), ceiling, added)
 		}
 		if refusal := rules.checkMarkets(s.held, topics); refusal != nil {
 			return refusal

@@ -1,6 +1,15 @@
 package main
 
-import "github.com/wsbroker/wsbroker/internal/client"
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+
+	"github.com/wsbroker/wsbroker/internal/client"
+)
 
 const (
 	defaultAdmin   = "127.0.0.1:8081"
@@ -17,7 +26,24 @@ type adminFlags struct {
 	DataDir      string `default:"wsbroker-data" env:"WSBROKER_DATA_DIR" placeholder:"DIR" help:"Where the admin secret is, unless WSBROKER_ADMIN_SECRET is set (default ./${default})."`
 }
 
-func (f adminFlags) client() (client.Admin, error) {
-	secret, err := client.AdminSecret(f.DataDir)
-	return client.Admin{URL: f.Admin, Secret: secret}, err
+func (f adminFlags) client(ctx context.Context) (admin client.Admin, err error) {
+	admin.URL = f.Admin
+	if admin.Secret, err = client.AdminSecret(f.DataDir); err != nil {
+		// With no broker running, the missing secret is not the news.
+		err = cmp.Or(admin.Check(ctx, "/healthz"), err)
+	}
+	return admin, err
+}
+
+// trusting returns client settings that trust the roots in the file of a --ca flag.
+func trusting(file string) (*tls.Config, error) {
+	roots, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	if !config.RootCAs.AppendCertsFromPEM(roots) {
+		return nil, fmt.Errorf("--ca: %s holds no PEM certificate", file)
+	}
+	return config, nil
 }

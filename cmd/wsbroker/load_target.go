@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -25,7 +23,7 @@ type loadTarget struct {
 	adminFlags      `embed:""`
 	NATSCredentials string       `name:"nats-credentials" type:"existingfile" placeholder:"FILE" help:"Credentials (.creds) file for NATS."`
 	CA              string       `name:"ca" type:"existingfile" placeholder:"FILE" help:"PEM roots to trust for wss:// and for NATS (default: the system's)."`
-	Sequence        string       `default:"local" enum:"local,publisher" placeholder:"WHO" help:"Who numbers events, as the broker is set: local (default) or publisher."`
+	Sequence        string       `default:"local" enum:"local,publisher" placeholder:"WHO" help:"Who numbers events on a broker of its own: local (default) or publisher. A running broker is asked."`
 	SubjectPrefix   string       `default:"md" placeholder:"TEXT" help:"The broker's prefix for market data (default ${default})."`
 	Tier            string       `placeholder:"NAME" help:"The tier in each token (default: the smallest that holds the subscriptions)."`
 	Sources         netip.Prefix `placeholder:"CIDR" help:"Local addresses to connect from (default: part of 127.0.0.0/8, for a broker on loopback)."`
@@ -62,17 +60,17 @@ func (t *loadTarget) resolve(ctx context.Context, shape load.Shape) (target load
 }
 
 func (t *loadTarget) find(ctx context.Context, target *load.Target, dialect *load.Native) error {
-	admin, err := t.client()
+	admin, err := t.client(ctx)
 	if err != nil {
 		return err
 	}
 	dialect.Admins, dialect.Secret = []string{admin.Base()}, admin.Secret
-	if len(target.URLs) == 0 {
-		socket, err := admin.SocketURL(ctx)
-		if err != nil {
-			return err
-		}
-		target.URLs = []string{socket}
+	status, err := admin.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if target.Numbered = status.Sequence == "publisher"; len(target.URLs) == 0 {
+		target.URLs = []string{status.SocketURL}
 	}
 	if !target.Sources.IsValid() && !slices.ContainsFunc(target.URLs, isRemote) {
 		target.Sources = load.LoopbackSources()
@@ -81,13 +79,8 @@ func (t *loadTarget) find(ctx context.Context, target *load.Target, dialect *loa
 		target.NATSOptions = append(target.NATSOptions, nats.UserCredentials(t.NATSCredentials))
 	}
 	if t.CA != "" {
-		roots, err := os.ReadFile(t.CA)
-		if err != nil {
+		if target.TLS, err = trusting(t.CA); err != nil {
 			return err
-		}
-		target.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
-		if !target.TLS.RootCAs.AppendCertsFromPEM(roots) {
-			return fmt.Errorf("--ca: %s holds no PEM certificate", t.CA)
 		}
 		// nats.RootCAs would insist on TLS, where only the sockets may have it.
 		target.NATSOptions = append(target.NATSOptions, func(o *nats.Options) error {

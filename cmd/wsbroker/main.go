@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -23,8 +24,13 @@ type commands struct {
 }
 
 func main() {
-	if len(os.Args) == 1 {
+	switch {
+	case len(os.Args) == 1:
 		os.Args = append(os.Args, "--help")
+	case os.Args[1] == "help":
+		os.Args = append(slices.Delete(os.Args, 1, 2), "--help")
+	case os.Args[1] == "--version":
+		os.Args[1] = "version"
 	}
 	command := kong.Parse(&commands{},
 		kong.Name("wsbroker"),

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ type tailCmd struct {
 	Account    string   `default:"demo" placeholder:"NAME" help:"The account to mint tokens for (default ${default})."`
 	Tier       string   `placeholder:"NAME" help:"The tier in those tokens."`
 	URL        string   `placeholder:"URL" help:"The socket, such as wss://edge.example.com/ws (default: ask the broker)."`
+	CA         string   `name:"ca" type:"existingfile" placeholder:"FILE" help:"PEM roots to trust for wss:// (default: the system's)."`
 	Count      int      `short:"n" placeholder:"N" help:"Exit after this many lines."`
 	adminFlags `embed:""`
 }
@@ -30,19 +32,21 @@ func (c *tailCmd) Run(ctx context.Context) error {
 }
 
 func (c *tailCmd) follow(ctx context.Context) error {
-	admin, err := c.client()
+	admin, err := c.client(ctx)
 	if err != nil {
 		return err
 	}
-	if c.URL == "" {
-		if c.URL, err = admin.SocketURL(ctx); err != nil {
-			return err
-		}
+	status, err := admin.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if status.State != "ready" {
+		fmt.Fprintf(os.Stderr, "the broker is not ready (%s), so there may be no events; its log says why\n", status.State)
 	}
 	tail := client.Tail{
-		URL: c.URL,
+		URL: cmp.Or(c.URL, status.SocketURL),
 		Mint: func(ctx context.Context) (string, error) {
-			admin, err := c.client() // a broker that was replaced may have a new secret
+			admin, err := c.client(ctx) // a broker that was replaced may have a new secret
 			if err != nil {
 				return "", err
 			}
@@ -50,6 +54,11 @@ func (c *tailCmd) follow(ctx context.Context) error {
 		},
 		OnFrame:  c.print,
 		OnStatus: func(line string) { fmt.Fprintln(os.Stderr, line) },
+	}
+	if c.CA != "" {
+		if tail.TLS, err = trusting(c.CA); err != nil {
+			return err
+		}
 	}
 	for _, topic := range c.Topics {
 		tail.Topics = append(tail.Topics, client.ParseTopic(topic))

@@ -12,7 +12,7 @@ type tokenCmd struct {
 }
 
 func (c *tokenCmd) Run(ctx context.Context) error {
-	admin, err := c.client()
+	admin, err := c.client(ctx)
 	if err != nil {
 		return err
 	}

@@ -101,9 +101,20 @@ func TestClientCommandsSayWhatIsWrong(t *testing.T) {
 	expectFailure(t, against(t, broker, "token", "a b"), "account")
 	expectFailure(t, against(t, broker, "token", "alice", "--tier=Gold"), "Gold")
 	expectFailure(t, brokertest.Run(t, t.TempDir(), noSecret, "token", "alice", "--admin", broker.AdminURL), "WSBROKER_ADMIN_SECRET")
+	expectFailure(t, brokertest.Run(t, t.TempDir(), []string{"WSBROKER_ADMIN_SECRET=stale"}, "token", "alice", "--admin", broker.AdminURL), "--data-dir")
 	broker.Signal(syscall.SIGTERM)
 	expectSuccess(t, broker)
+	expectFailure(t, brokertest.Run(t, t.TempDir(), noSecret, "tail", "fills", "--admin", broker.AdminURL), "wsbroker demo")
 	expectFailure(t, against(t, broker, "health"), strings.TrimPrefix(broker.AdminURL, "http://"))
+}
+
+func TestABrokerWithoutItsNATSSaysSo(t *testing.T) {
+	link := natstest.NewLink(t, "")
+	link.Cut()
+	broker := serve(t, t.TempDir(), "", "--nats", link.URL()).AwaitListening()
+	broker.AwaitLog("check --nats")
+	expectFailure(t, against(t, broker, "health"), "not ready: starting")
+	against(t, broker, "tail", "fills").AwaitLog("not ready (starting)")
 }
 
 func TestATakenPortNamesTheFlagThatMovesIt(t *testing.T) {

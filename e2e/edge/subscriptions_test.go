@@ -86,7 +86,7 @@ func TestCeilingsBindOnTheSocketAndTheAccount(t *testing.T) {
 	subscribeAll(second, 19) // the same keys count again
 
 	second.Send(brokertest.Request("subscribe", "trades", "", markets(19, 21)))
-	if got := second.ExpectError("subscription_limit_exceeded"); got.Scope != "account" || !strings.HasSuffix(got.Message, "the account holds 49 of 50") {
+	if got := second.ExpectError("subscription_limit_exceeded"); got.Scope != "account" || !strings.HasSuffix(got.Message, "the account holds 49 of 50, and asked for 2 more") {
 		t.Fatal(got.Text)
 	}
 	first.Send(brokertest.Request("subscribe", "trades", "", markets(1, 51)))

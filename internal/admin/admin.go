@@ -68,6 +68,9 @@ func (a *Admin) Handler() (http.Handler, error) {
 	guarded.Handle("GET /admin/bans", route(a.listBans))
 	guarded.Handle("DELETE /admin/bans/{account...}", route(a.deleteBan))
 	guarded.Handle("GET /admin/accounts/{account...}", route(a.account))
+	guarded.Handle("/", route(func(*http.Request) (struct{}, error) {
+		return struct{}{}, notFound("there is no such route, or not for this method")
+	}))
 	guarded.HandleFunc("/debug/pprof/", pprof.Index)
 	guarded.HandleFunc("/debug/pprof/profile", pprof.Profile)
 	guarded.HandleFunc("/debug/pprof/symbol", pprof.Symbol)

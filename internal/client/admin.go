@@ -27,15 +27,23 @@ type Admin struct {
 // A RefusedError is an answer other than success.
 type RefusedError struct {
 	frames.Refusal
+	// State is what /readyz answers in place of a code.
+	State string `json:"status"`
 }
 
 func (e *RefusedError) Error() string {
+	switch {
+	case e.State != "":
+		return "the broker is not ready: " + e.State
+	case e.Code == "forbidden":
+		return "the broker refused the admin secret: run this in its folder, give its --data-dir, or set " + secretVariable + " as it is set there"
+	}
 	return strings.TrimSuffix(fmt.Sprintf("refused with %d %s: %s", e.Status, e.Code, e.Message), ": ")
 }
 
 func refusedBy(response *http.Response) *RefusedError {
-	refused := &RefusedError{frames.Refusal{Status: response.StatusCode}}
-	_ = json.NewDecoder(response.Body).Decode(&refused.Refusal) // a proxy's answer has only its status
+	refused := &RefusedError{Refusal: frames.Refusal{Status: response.StatusCode}}
+	_ = json.NewDecoder(response.Body).Decode(refused) // a proxy's answer has only its status
 	return refused
 }
 
@@ -49,18 +57,26 @@ func (a Admin) Mint(ctx context.Context, account, tier string) (string, error) {
 	return minted.Token, err
 }
 
-// SocketURL asks the broker where its public listener is.
-func (a Admin) SocketURL(ctx context.Context) (string, error) {
+// Status is what a broker says of itself.
+type Status struct {
+	State, Sequence string
+	// SocketURL is where its public listener takes sockets.
+	SocketURL string `json:"-"`
+}
+
+// Status asks the broker.
+func (a Admin) Status(ctx context.Context) (Status, error) {
 	status, err := call[struct {
+		Status
 		Listen string
 		TLS    bool
 	}](ctx, a, http.MethodGet, "/admin/status", nil)
 	if err != nil {
-		return "", err
+		return Status{}, err
 	}
 	host, port, err := net.SplitHostPort(status.Listen)
 	if err != nil {
-		return "", err
+		return Status{}, err
 	}
 	if admin, err := url.Parse(a.Base()); err == nil && net.ParseIP(host).IsUnspecified() {
 		host = admin.Hostname()
@@ -69,7 +85,8 @@ func (a Admin) SocketURL(ctx context.Context) (string, error) {
 	if status.TLS {
 		socket.Scheme = "wss"
 	}
-	return socket.String(), nil
+	status.SocketURL = socket.String()
+	return status.Status, nil
 }
 
 // Check calls a route that answers 200 when all is well.
@@ -96,7 +113,7 @@ func call[Answer any](ctx context.Context, a Admin, method, path string, body []
 	request.Header.Set("Authorization", "Bearer "+a.Secret)
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return answer, fmt.Errorf("no broker answers at %s (see --admin): %w", a.Base(), err)
+		return answer, fmt.Errorf("no broker answers at %s; start one with `wsbroker demo`, or give its --admin: %w", a.Base(), err)
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {

@@ -24,7 +24,7 @@ func AdminSecret(dataDir string) (string, error) {
 	path := filepath.Join(dataDir, secretFile)
 	stored, err := os.ReadFile(path)
 	if err != nil {
-		return "", fmt.Errorf("no admin secret: set %s, or give the broker's --data-dir: %w", secretVariable, err)
+		return "", fmt.Errorf("no admin secret here: run this in the broker's folder, give its --data-dir, or set %s: %w", secretVariable, err)
 	}
 	secret := strings.TrimSpace(string(stored))
 	if secret == "" {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,7 +26,9 @@ const (
 
 // A Tail follows some topics through any number of reconnects.
 type Tail struct {
-	URL    string
+	URL string
+	// TLS may be nil.
+	TLS    *tls.Config
 	Mint   func(context.Context) (string, error)
 	Topics []frames.Topic
 	// OnFrame gets each event and out_of_sync as it came. An error ends Run.
@@ -91,7 +94,9 @@ func (t *Tail) follow(parent context.Context) error {
 	}
 	for {
 		_, frame, err := socket.Read(ctx)
-		if err != nil {
+		if closed, ok := errors.AsType[websocket.CloseError](err); ok {
+			return fmt.Errorf("closed with %d %s", closed.Code, closed.Reason)
+		} else if err != nil {
 			return err
 		}
 		silence.Reset(silenceLimit)
@@ -107,6 +112,7 @@ func (t *Tail) dial(ctx context.Context, onPing func()) (*websocket.Conn, error)
 		return nil, err
 	}
 	socket, response, err := websocket.Dial(ctx, t.URL+"?token="+url.QueryEscape(token), &websocket.DialOptions{ //nolint:bodyclose // the library closes it
+		HTTPClient:     &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: t.TLS, DisableKeepAlives: true}},
 		OnPingReceived: func(context.Context, []byte) bool { onPing(); return true },
 	})
 	var withURL *url.Error // whose text would show the token
@@ -174,6 +180,9 @@ func (t *Tail) handle(frame []byte) error {
 	case "error":
 		if reply.Code == frames.AdmissionUnavailable || len(t.cursors) >= len(t.Topics) {
 			return errors.New(reply.Message)
+		}
+		if reply.Code == frames.InvalidMarket || reply.Code == frames.UnknownChannel {
+			reply.Message += "; write a topic as trades:BTC-USD, or as fills"
 		}
 		return fatalError{errors.New(reply.Message)}
 	}

@@ -21,7 +21,7 @@ type Overrides struct {
 	Anonymous      string   `env:"WSBROKER_ANONYMOUS" placeholder:"TIER" help:"Admit sockets without a token to public channels, under this tier (default off)."`
 	TLSCert        string   `name:"tls-cert" env:"WSBROKER_TLS_CERT" placeholder:"FILE" help:"PEM certificate of the public listener (default: no TLS)."`
 	TLSKey         string   `name:"tls-key" env:"WSBROKER_TLS_KEY" placeholder:"FILE" help:"PEM key of that certificate."`
-	LogLevel       string   `env:"WSBROKER_LOG_LEVEL" placeholder:"LEVEL" help:"debug, info (default), warn or error."`
+	LogLevel       string   `env:"WSBROKER_LOG_LEVEL" placeholder:"LEVEL" help:"trace, debug, info (default), warn or error."`
 	LogFormat      string   `env:"WSBROKER_LOG_FORMAT" placeholder:"FORMAT" help:"json, console, or auto (default): console on a terminal."`
 
 	NATS            []string `name:"nats" group:"NATS" env:"WSBROKER_NATS" placeholder:"URL" help:"The feed's NATS (default: start an embedded server)."`

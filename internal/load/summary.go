@@ -31,8 +31,11 @@ func Figure(v float64) string {
 }
 
 func (s Sample) String() string {
-	return fmt.Sprintf("%5.1f s  %7s sockets  %8s deliveries/s  p50 %-9v p99 %-9v",
-		s.Seconds, whole(s.Sockets), Figure(s.DeliveriesPerSecond), s.P50, s.P99)
+	line := fmt.Sprintf("%5.1f s  %7s sockets  %8s deliveries/s", s.Seconds, whole(s.Sockets), Figure(s.DeliveriesPerSecond))
+	if s.DeliveriesPerSecond == 0 {
+		return line
+	}
+	return line + fmt.Sprintf("  p50 %-9v p99 %-9v", s.P50, s.P99)
 }
 
 func (s Step) String() string {

@@ -214,6 +214,9 @@ func (p *Policy) Warnings() []string {
 	var warnings []string
 	for _, name := range sorted(p.Tiers) {
 		tier := p.Tiers[name]
+		if tier.Subscriptions > tier.AccountSubscriptions {
+			warnings = append(warnings, fmt.Sprintf("tiers.%s.subscriptions: no socket can reach it, since account_subscriptions is %d", name, tier.AccountSubscriptions))
+		}
 		if need := p.commandRate(tier); tier.FrameRate != Unlimited && float64(tier.FrameRate) <= need {
 			warnings = append(warnings, fmt.Sprintf("tiers.%s.frame_rate: %d/s is not above the %.4g commands a second that the tier's budgets allow, so a burst of orders can crowd out a cancel", name, tier.FrameRate, need))
 		}

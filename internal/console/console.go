@@ -18,6 +18,19 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 //go:embed static
 var embedded embed.FS
 
+// Register serves the console under Path, and sends a browser there from the root.
+func Register(mux *http.ServeMux) {
+	mux.Handle("GET "+Path, Handler())
+	mux.HandleFunc("GET /{$}", redirect)
+	mux.HandleFunc("GET /console", redirect)
+}
+
+// redirect is relative, so that it keeps a proxy's path prefix. http.Redirect would make it absolute.
+func redirect(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Location", "."+Path)
+	w.WriteHeader(http.StatusFound)
+}
+
 // Handler serves the files under Path. They hold no secret, and so need none.
 func Handler() http.Handler {
 	static, _ := fs.Sub(embedded, "static") // fails only for a malformed name

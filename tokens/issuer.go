@@ -21,7 +21,8 @@ import (
 var ErrInvalid = errors.New("the token is unknown, expired or already used")
 
 const (
-	maxTokenSize = 8 << 10
+	// maxTokenSize has room for 100 accounts of the greatest length, and fits the listener's limit on headers.
+	maxTokenSize = 18 << 10
 	// clockSkew is how far apart the clocks of the replicas and the venue may be.
 	clockSkew = 5 * time.Second
 )
@@ -32,6 +33,10 @@ type Grant struct {
 	// Tier and KeyID may be empty.
 	Tier  string
 	KeyID string
+	// Permissions and Accounts are sorted and shared: never change one. Accounts are those that the
+	// bearer may watch and act for, besides its own. A key's can change: see Issuer.Current.
+	Permissions []string
+	Accounts    []string
 
 	ticket ledger.Ticket
 }
@@ -119,5 +124,6 @@ func (i *Issuer) verify(ctx context.Context, token string, era ledger.Era, now t
 	if exists, err := i.directory.HasKey(ctx, grant.KeyID); !exists {
 		return Grant{}, cmp.Or(err, errors.New("its API key was deleted"))
 	}
+	grant, _ = i.Current(grant)
 	return grant, nil
 }

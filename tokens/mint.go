@@ -18,12 +18,18 @@ import (
 // and a token is good on every replica the moment that it exists.
 const mintedPrefix = "wsb1_"
 
+// ErrTooLarge means that a grant's lists do not fit in a token.
+var ErrTooLarge = errors.New("permissions and accounts are too long to fit in a URL; put them on an API key, whose tokens are short")
+
 type mintedClaims struct {
 	Account string `json:"a"`
 	Tier    string `json:"t,omitempty"`
 	KeyID   string `json:"k,omitempty"`
 	Expires int64  `json:"e"`
 	Nonce   string `json:"n"`
+	// A key's token carries neither list, and has those that the key has at each moment.
+	Permissions []string `json:"p,omitempty"`
+	Accounts    []string `json:"s,omitempty"`
 }
 
 // Minted is the answer to a request for a token.
@@ -38,7 +44,7 @@ func (i *Issuer) Ready() error {
 	return err
 }
 
-// Mint makes a token for a canonical account. It fails only with ledger.ErrUnavailable.
+// Mint makes a token for a canonical account. It fails with ledger.ErrUnavailable or ErrTooLarge.
 func (i *Issuer) Mint(grant Grant, now time.Time) (Minted, error) {
 	era, err := i.ledger.Era()
 	if err != nil {
@@ -46,12 +52,16 @@ func (i *Issuer) Mint(grant Grant, now time.Time) (Minted, error) {
 	}
 	s := i.settings.Load()
 	expires := now.Add(s.Tokens.Lifetime).UnixMilli()
-	claims, err := json.Marshal(mintedClaims{grant.Account, grant.Tier, grant.KeyID, expires, rand.Text()})
+	claims, err := json.Marshal(mintedClaims{grant.Account, grant.Tier, grant.KeyID, expires, rand.Text(), grant.Permissions, grant.Accounts})
 	if err != nil {
 		return Minted{}, err
 	}
 	signed := append(signClaims(era, s.Network, claims), claims...)
-	return Minted{mintedPrefix + base64.RawURLEncoding.EncodeToString(signed), expires}, nil
+	token := mintedPrefix + base64.RawURLEncoding.EncodeToString(signed)
+	if len(token) > maxTokenSize {
+		return Minted{}, ErrTooLarge
+	}
+	return Minted{token, expires}, nil
 }
 
 func signClaims(era ledger.Era, network string, claims []byte) []byte {
@@ -75,7 +85,8 @@ func openMinted(token string, era ledger.Era, network string, now time.Time) (Gr
 		return Grant{}, errors.New("expired")
 	}
 	// The ID comes from the decoded bytes: base64 can spell them in more than one way.
-	return Grant{claims.Account, claims.Tier, claims.KeyID, ledger.Ticket{ID: ticketID(signed), Expires: expires}}, nil
+	ticket := ledger.Ticket{ID: ticketID(signed), Expires: expires}
+	return Grant{claims.Account, claims.Tier, claims.KeyID, claims.Permissions, claims.Accounts, ticket}, nil
 }
 
 func ticketID(unique []byte) [16]byte {

@@ -2,6 +2,7 @@ package tokens
 
 import (
 	"encoding/base64"
+	"reflect"
 	"testing"
 	"time"
 
@@ -21,7 +22,7 @@ func FuzzOpenMinted(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, token string) {
-		if got, err := openMinted(token, era, "test", now); err == nil && got != want {
+		if got, err := openMinted(token, era, "test", now); err == nil && !reflect.DeepEqual(got, want) {
 			t.Fatalf("%q gave %+v", token, got)
 		}
 	})

@@ -60,6 +60,7 @@ func (a *Admin) Handler() (http.Handler, error) {
 	guarded.HandleFunc("POST /admin/charge", a.charge)
 	guarded.Handle("POST /admin/keys", route(a.createKey))
 	guarded.Handle("GET /admin/keys", route(a.listKeys))
+	guarded.Handle("PATCH /admin/keys/{key_id}", route(a.patchKey))
 	guarded.Handle("DELETE /admin/keys/{key_id}", route(a.deleteKey))
 	guarded.Handle("PUT /admin/tiers", route(a.putTier))
 	guarded.Handle("GET /admin/tiers", route(a.listTiers))

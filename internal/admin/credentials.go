@@ -1,16 +1,33 @@
 package admin
 
 import (
+	"errors"
 	"net/http"
 	"time"
 
+	"github.com/wsbroker/wsbroker/internal/ledger"
 	"github.com/wsbroker/wsbroker/tokens"
 )
+
+// lists are the entitlements in a request. One that is left out is nil.
+type lists struct {
+	Permissions []string `json:"permissions"`
+	Accounts    []string `json:"accounts"`
+}
+
+func (l lists) parse(owner string) (ledger.Entitlements, error) {
+	entitlements, err := ledger.NewEntitlements(owner, l.Permissions, l.Accounts)
+	if err != nil {
+		return entitlements, invalid(err.Error())
+	}
+	return entitlements, nil
+}
 
 func (a *Admin) mint(r *http.Request) (tokens.Minted, error) {
 	body, err := decode[struct {
 		Account string `json:"account"`
 		Tier    string `json:"tier"`
+		lists
 	}](r)
 	if err != nil {
 		return tokens.Minted{}, err
@@ -24,7 +41,16 @@ func (a *Admin) mint(r *http.Request) (tokens.Minted, error) {
 			return tokens.Minted{}, err
 		}
 	}
-	return a.Issuer.Mint(grant, time.Now())
+	entitlements, err := body.parse(grant.Account)
+	if err != nil {
+		return tokens.Minted{}, err
+	}
+	grant.Permissions, grant.Accounts = entitlements.Permissions, entitlements.Accounts
+	minted, err := a.Issuer.Mint(grant, time.Now())
+	if errors.Is(err, tokens.ErrTooLarge) {
+		return minted, invalid(err.Error())
+	}
+	return minted, err
 }
 
 type keyView struct {
@@ -33,14 +59,20 @@ type keyView struct {
 	CreatedAt time.Time `json:"created_at"`
 	// RequestRate is absent if the key has the policy's default.
 	RequestRate int `json:"request_rate,omitempty"`
+	ledger.Entitlements
 	// Secret is shown once, when the key is made.
 	Secret string `json:"secret,omitempty"`
+}
+
+func viewKey(key ledger.Key) keyView {
+	return keyView{KeyID: key.ID, Account: key.Account, CreatedAt: key.Created, RequestRate: key.RequestRate, Entitlements: key.Lists()}
 }
 
 func (a *Admin) createKey(r *http.Request) (keyView, error) {
 	body, err := decode[struct {
 		Account     string `json:"account"`
 		RequestRate *int   `json:"request_rate"`
+		lists
 	}](r)
 	if err != nil {
 		return keyView{}, err
@@ -49,7 +81,12 @@ func (a *Admin) createKey(r *http.Request) (keyView, error) {
 	if err != nil {
 		return keyView{}, err
 	}
+	entitlements, err := body.parse(account)
+	if err != nil {
+		return keyView{}, err
+	}
 	key := tokens.NewKey(account, time.Now().UTC())
+	key.Entitlements = &entitlements
 	if body.RequestRate != nil {
 		key.RequestRate = *body.RequestRate
 		if err := a.checkKeyRate(key.RequestRate); err != nil {
@@ -59,14 +96,44 @@ func (a *Admin) createKey(r *http.Request) (keyView, error) {
 	if err := a.Directory.PutKey(r.Context(), key); err != nil {
 		return keyView{}, err
 	}
-	a.audit(r).Str("account", account).Str("key_id", key.ID).Msg("created an API key")
-	return keyView{KeyID: key.ID, Account: account, CreatedAt: key.Created, RequestRate: key.RequestRate, Secret: key.Secret}, nil
+	a.auditKey(r, key, "created an API key")
+	view := viewKey(key)
+	view.Secret = key.Secret
+	return view, nil
+}
+
+func (a *Admin) patchKey(r *http.Request) (keyView, error) {
+	patch, err := decode[lists](r)
+	if err != nil {
+		return keyView{}, err
+	}
+	if patch.Permissions == nil && patch.Accounts == nil {
+		return keyView{}, invalid("give permissions, accounts or both; [] empties a list")
+	}
+	key, found, err := a.Directory.AmendKey(r.Context(), r.PathValue("key_id"), func(key ledger.Key) (ledger.Entitlements, error) {
+		next := lists(key.Lists())
+		if patch.Permissions != nil {
+			next.Permissions = patch.Permissions
+		}
+		if patch.Accounts != nil {
+			next.Accounts = patch.Accounts
+		}
+		return next.parse(key.Account)
+	})
+	if err != nil {
+		return keyView{}, err
+	}
+	if !found {
+		return keyView{}, errNoSuchKey
+	}
+	a.auditKey(r, key, "changed an API key")
+	return viewKey(key), nil
 }
 
 func (a *Admin) listKeys(*http.Request) ([]keyView, error) {
 	views := []keyView{}
 	for _, key := range a.Directory.Keys() {
-		views = append(views, keyView{KeyID: key.ID, Account: key.Account, CreatedAt: key.Created, RequestRate: key.RequestRate})
+		views = append(views, viewKey(key))
 	}
 	return views, nil
 }
@@ -79,8 +146,15 @@ func (a *Admin) deleteKey(r *http.Request) (deleted, error) {
 		return deleted{}, err
 	}
 	if !found {
-		return deleted{}, notFound("there is no such API key")
+		return deleted{}, errNoSuchKey
 	}
 	a.audit(r).Str("account", key.Account).Str("key_id", id).Msg("deleted an API key")
 	return deleted{true}, nil
+}
+
+var errNoSuchKey = notFound("there is no such API key")
+
+func (a *Admin) auditKey(r *http.Request, key ledger.Key, what string) {
+	a.audit(r).Str("account", key.Account).Str("key_id", key.ID).
+		Strs("permissions", key.Lists().Permissions).Strs("accounts", key.Lists().Accounts).Msg(what)
 }

@@ -3,7 +3,9 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +21,16 @@ type Key struct {
 	// RequestRate of zero is the policy's default.
 	RequestRate int
 	Created     time.Time
+	// Entitlements is nil for a key that has none.
+	Entitlements *Entitlements
+}
+
+// Lists returns the key's entitlements, which may be empty.
+func (k Key) Lists() Entitlements {
+	if k.Entitlements == nil {
+		return Entitlements{}
+	}
+	return *k.Entitlements
 }
 
 // A Ban shuts an account out. A zero Until is for ever.
@@ -27,7 +39,7 @@ type Ban struct {
 	Until   time.Time
 }
 
-// A Directory holds the API keys, tier overrides and bans. Reads come from memory and never
+// A Directory holds the API keys, tier overrides, bans and IP bans. Reads come from memory and never
 // wait on storage. When a write returns it is durable, and visible to this process's reads.
 type Directory struct {
 	// save stores an entry, and returns it with a stamp above those of the copies stored before it.
@@ -35,13 +47,17 @@ type Directory struct {
 	// refresh, if set, fetches an entry that another replica may have written a moment ago.
 	refresh  func(context.Context, entryID) error
 	onChange atomic.Pointer[func(account string)]
+	onIPBan  atomic.Pointer[func(netip.Prefix)]
+	// amending keeps this process from deleting an entry between AmendKey's read and its write.
+	amending sync.RWMutex
 
 	mu      sync.RWMutex
 	entries map[entryID]entry
+	ipBans  prefixTable
 }
 
 func newDirectory(save func(context.Context, entry) (entry, error)) *Directory {
-	return &Directory{save: save, entries: map[entryID]entry{}}
+	return &Directory{save: save, entries: map[entryID]entry{}, ipBans: prefixTable{until: map[netip.Prefix]time.Time{}}}
 }
 
 // OnChange sets the function that is called, with no lock held, after a key, tier or ban of an
@@ -83,8 +99,31 @@ func (d *Directory) Keys() []Key {
 func (d *Directory) PutKey(ctx context.Context, key Key) error {
 	return d.put(ctx, entry{
 		entryID: entryID{kindKey, key.ID}, Account: key.Account,
-		Secret: key.Secret, RequestRate: key.RequestRate, Created: key.Created,
+		Secret: key.Secret, RequestRate: key.RequestRate, Created: key.Created, Entitlements: key.Lists().orNil(),
 	})
+}
+
+// AmendKey gives an API key the entitlements that amend returns for it. If another replica changes
+// the key meanwhile, amend is called again, so that no change is lost and no deleted key comes back.
+func (d *Directory) AmendKey(ctx context.Context, id string, amend func(Key) (Entitlements, error)) (key Key, found bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	d.amending.Lock()
+	defer d.amending.Unlock()
+	for {
+		e, found, err := d.getFresh(ctx, entryID{kindKey, id})
+		if !found {
+			return Key{}, false, err
+		}
+		lists, err := amend(e.key())
+		if err != nil {
+			return Key{}, true, err
+		}
+		e.Entitlements, e.amends = lists.orNil(), e.Stamp
+		if err := d.put(ctx, e); !errors.Is(err, errConflict) {
+			return e.key(), true, err
+		}
+	}
 }
 
 // DeleteKey revokes an API key.
@@ -157,6 +196,17 @@ func (d *Directory) get(id entryID) (entry, bool) {
 	return entry{}, false
 }
 
+// getFresh is get, after asking shared state.
+func (d *Directory) getFresh(ctx context.Context, id entryID) (e entry, found bool, err error) {
+	if d.refresh != nil {
+		if err := d.refresh(ctx, id); err != nil {
+			return entry{}, false, err
+		}
+	}
+	e, found = d.get(id)
+	return e, found, nil
+}
+
 func (d *Directory) list(kind entryKind) []entry {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
@@ -172,14 +222,11 @@ func (d *Directory) list(kind entryKind) []entry {
 func (d *Directory) delete(ctx context.Context, id entryID) (found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if d.refresh != nil {
-		if err := d.refresh(ctx, id); err != nil {
-			return false, err
-		}
-	}
-	e, found := d.get(id)
+	d.amending.RLock()
+	defer d.amending.RUnlock()
+	e, found, err := d.getFresh(ctx, id)
 	if !found {
-		return false, nil
+		return false, err
 	}
 	err = d.put(ctx, entry{entryID: id, Account: e.Account, Deleted: true})
 	return err == nil && !e.expired(time.Now()), err
@@ -191,17 +238,27 @@ func (d *Directory) put(ctx context.Context, e entry) error {
 	d.mu.RLock()
 	e.format, e.Stamp = currentFormat, max(time.Now().UnixMicro(), d.entries[e.entryID].Stamp+1)
 	d.mu.RUnlock()
-	e, err := d.save(ctx, e)
-	if err == nil {
-		d.learn(e)
+	stored, err := d.save(ctx, e)
+	if err != nil {
+		return err
 	}
-	return err
+	d.learn(stored)
+	if stored.amends != e.amends { // save yielded to a later copy
+		return errConflict
+	}
+	return nil
 }
 
 // learn takes in an entry that has been stored, here or elsewhere.
 func (d *Directory) learn(e entry) {
-	if changed := d.onChange.Load(); d.apply(e) && changed != nil {
+	if !d.apply(e) {
+		return
+	}
+	if changed := d.onChange.Load(); changed != nil && e.Kind != kindIPBan {
 		(*changed)(e.Account)
+	}
+	if banned := d.onIPBan.Load(); banned != nil && e.Kind == kindIPBan && !e.Deleted && !e.expired(time.Now()) {
+		(*banned)(e.ipBan().Range)
 	}
 }
 
@@ -212,7 +269,11 @@ func (d *Directory) apply(e entry) bool {
 	if held, found := d.entries[e.entryID]; found && held.Stamp >= e.Stamp {
 		return false
 	}
+	e.amends = 0
 	d.entries[e.entryID] = e
+	if e.Kind == kindIPBan {
+		d.ipBans.apply(e)
+	}
 	return true
 }
 

@@ -3,20 +3,22 @@ package ledger
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"net/netip"
 	"time"
 )
 
 type entryKind string
 
 const (
-	kindKey  entryKind = "key"
-	kindTier entryKind = "tier"
-	kindBan  entryKind = "ban"
+	kindKey   entryKind = "key"
+	kindTier  entryKind = "tier"
+	kindBan   entryKind = "ban"
+	kindIPBan entryKind = "ipban"
 )
 
 type entryID struct {
 	Kind entryKind `json:"kind"`
-	// Name is a key's ID, or the account of a tier or a ban.
+	// Name is a key's ID, the account of a tier or a ban, or the range of an IP ban.
 	Name string `json:"name"`
 }
 
@@ -28,7 +30,7 @@ func hashedKey(kind, name string) string {
 	return kind + "." + base64.RawURLEncoding.EncodeToString(sum[:18])
 }
 
-// An entry is the stored form of a key, a tier override or a ban.
+// An entry is the stored form of a key, a tier override, a ban or an IP ban.
 type entry struct {
 	format
 	entryID
@@ -38,16 +40,28 @@ type entry struct {
 	// A cluster keeps Deleted entries, so that a replica that missed the deletion cannot undo it.
 	Deleted bool `json:"deleted,omitempty"`
 
-	Secret      string    `json:"secret,omitempty"`
-	RequestRate int       `json:"request_rate,omitempty"`
-	Created     time.Time `json:"created,omitzero"`
-	Tier        string    `json:"tier,omitempty"`
-	Until       time.Time `json:"until,omitzero"`
+	Secret       string        `json:"secret,omitempty"`
+	RequestRate  int           `json:"request_rate,omitempty"`
+	Created      time.Time     `json:"created,omitzero"`
+	Tier         string        `json:"tier,omitempty"`
+	Until        time.Time     `json:"until,omitzero"`
+	Entitlements *Entitlements `json:"entitlements,omitempty"`
+
+	// amends, if set, is the stamp of the copy that this one was made from.
+	amends int64
 }
 
 func (e entry) key() Key {
-	return Key{ID: e.Name, Account: e.Account, Secret: e.Secret, RequestRate: e.RequestRate, Created: e.Created}
+	return Key{ID: e.Name, Account: e.Account, Secret: e.Secret, RequestRate: e.RequestRate, Created: e.Created, Entitlements: e.Entitlements}
 }
+
+func (e entry) ipBan() IPBan {
+	banned, _ := netip.ParsePrefix(e.Name) // a damaged name bans nothing
+	return IPBan{Range: banned, Until: e.Until}
+}
+
+// outdatedBy reports whether the stored copy has changed since this one was made from it.
+func (e entry) outdatedBy(stored entry) bool { return e.amends != 0 && stored.Stamp > e.amends }
 
 func (e entry) ban() Ban { return Ban{Account: e.Account, Until: e.Until} }
 

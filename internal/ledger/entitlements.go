@@ -1,0 +1,66 @@
+package ledger
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// MaxEntitlements is the most names in either list of Entitlements.
+const MaxEntitlements = 100
+
+// Entitlements say what a key or a token may do. The lists are sorted and shared: never change one.
+type Entitlements struct {
+	Permissions []string `json:"permissions,omitempty"`
+	// Accounts are those that the holder may watch and act for, besides its own.
+	Accounts []string `json:"accounts,omitempty"`
+}
+
+// NewEntitlements checks the lists of an account's key or token. It drops repeats, and the account itself.
+// The error quotes none of the names, which may have come from a token.
+func NewEntitlements(owner string, permissions, accounts []string) (Entitlements, error) {
+	var e Entitlements
+	for i, name := range permissions {
+		if !ValidPermission(name) {
+			return Entitlements{}, badName("permissions", i)
+		}
+		e.Permissions = append(e.Permissions, name)
+	}
+	for i, name := range accounts {
+		account, valid := policy.CanonicalAccount(name)
+		if !valid {
+			return Entitlements{}, badName("accounts", i)
+		}
+		if account != owner {
+			e.Accounts = append(e.Accounts, account)
+		}
+	}
+	slices.Sort(e.Permissions)
+	slices.Sort(e.Accounts)
+	e.Permissions, e.Accounts = slices.Compact(e.Permissions), slices.Compact(e.Accounts)
+	if len(e.Permissions) > MaxEntitlements || len(e.Accounts) > MaxEntitlements {
+		return Entitlements{}, fmt.Errorf("permissions and accounts may each hold at most %d names", MaxEntitlements)
+	}
+	return e, nil
+}
+
+// ValidPermission reports whether name can be a permission. The alphabet, an account's, covers OAuth scopes such as orders:write.
+func ValidPermission(name string) bool {
+	_, valid := policy.CanonicalAccount(name)
+	return valid
+}
+
+func badName(list string, i int) error {
+	return fmt.Errorf("%s[%d] must be 1 to %d %s", list, i, policy.MaxAccountLength, policy.NameAlphabet)
+}
+
+// Empty reports whether both lists are.
+func (e Entitlements) Empty() bool { return len(e.Permissions)+len(e.Accounts) == 0 }
+
+func (e Entitlements) orNil() *Entitlements {
+	if e.Empty() {
+		return nil
+	}
+	return &e
+}

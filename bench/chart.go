@@ -37,7 +37,7 @@ func (t *table) svg() string {
 				continue
 			}
 			class, y, length := "bar", 26+j*rowHeight, 1.0
-			if row == contenders["wsbroker"].title {
+			if row == brokerTitle {
 				class = "ours"
 			}
 			if longest > 0 {

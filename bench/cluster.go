@@ -68,7 +68,7 @@ func (l *lab) onSite(ctx context.Context, brokers layout, brokerCPUs, natsCPUs s
 	flags := append([]string{"--sequence", "publisher"}, brokers.flags...)
 	var urls []string
 	for i := range brokers.brokers {
-		broker, err := l.startBroker(ctx, brokerCPUs, "nats://"+clients[i], flags...)
+		broker, err := l.startBroker(ctx, brokerSetup{cpus: brokerCPUs, nats: "nats://" + clients[i], flags: flags})
 		if err != nil {
 			return err
 		}
@@ -93,7 +93,7 @@ func (l *lab) cluster(ctx context.Context, t *table) error {
 				return err
 			}
 			err = l.onSite(ctx, brokers, l.ServerCPU, l.LoadCPU, func(s *site) error {
-				return l.search(ctx, t, row, s.target, l.scenario("firehose"), contenders["wsbroker"].guess["firehose"])
+				return l.throughput(ctx, trial{t, row, "firehose", &server{target: s.target}, l.scenario("firehose"), brokerGuess["firehose"]})
 			})
 			if err != nil {
 				return err
@@ -178,6 +178,6 @@ func (l *lab) crowd(ctx context.Context, t *table, s *site) error {
 		}
 	}
 	t.Notes = append(t.Notes, fmt.Sprintf("Three replicas took %s sockets in %s s and held them for %v, in %s MiB together. No socket was closed and no event lost.",
-		load.Figure(metrics["wsbroker_sockets"]), load.Figure(opening.Seconds()), held, load.Figure(metrics["process_resident_memory_bytes"]/(1<<20))))
+		load.Figure(metrics["wsbroker_sockets"]), load.Figure(opening.Seconds()), held, load.Figure(metrics["process_resident_memory_bytes"]/mebibyte)))
 	return nil
 }

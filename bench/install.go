@@ -34,10 +34,16 @@ func (o *options) centrifugoPath() string {
 	return filepath.Join(o.Tools, "centrifugo-"+centrifugoVersion, "centrifugo")
 }
 
+func (o *options) earlierPath() string {
+	return filepath.Join(o.Tools, "wsbroker-"+o.Commit, "wsbroker")
+}
+
+const brokerPackage = "github.com/wsbroker/wsbroker/cmd/wsbroker"
+
 // install builds wsbroker from the working tree, and fetches the peers that are needed and missing.
 func install(ctx context.Context, o *options) error {
 	needed := func(server string) bool {
-		return slices.Contains(o.Suites, "peers") && slices.Contains(o.Servers, server) || slices.Contains(o.Suites, "hold") && o.Servers[0] == server
+		return (slices.Contains(o.Suites, "peers") || slices.Contains(o.Suites, "tls") && server != "centrifugo") && slices.Contains(o.Servers, server) || slices.Contains(o.Suites, "hold") && o.Servers[0] == server
 	}
 	for _, tool := range []struct {
 		needed  bool
@@ -55,7 +61,40 @@ func install(ctx context.Context, o *options) error {
 			return err
 		}
 	}
-	return build(ctx, o.Tools, "go", "install", "github.com/wsbroker/wsbroker/cmd/wsbroker")
+	if needed("earlier") {
+		if err := installEarlier(ctx, o); err != nil {
+			return err
+		}
+	}
+	return build(ctx, o.Tools, "go", "install", brokerPackage)
+}
+
+// installEarlier builds wsbroker from a copy of the repository at o.Commit, which it first pins to a hash.
+func installEarlier(ctx context.Context, o *options) error {
+	hash, err := exec.CommandContext(ctx, "git", "rev-parse", "--verify", "--short=7", "--end-of-options", o.Commit+"^{commit}").Output()
+	if err != nil {
+		return fmt.Errorf("--commit %s: git knows no such commit: %w", o.Commit, err)
+	}
+	o.Commit = strings.TrimSpace(string(hash))
+	if _, err := os.Stat(o.earlierPath()); err == nil {
+		return nil
+	}
+	source, err := os.MkdirTemp("", "wsbroker-earlier-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(source)
+	archive := filepath.Join(source, "source.tar")
+	for _, command := range [][]string{
+		{"git", "archive", "--output", archive, o.Commit},
+		{"tar", "-xf", archive, "-C", source},
+		{"go", "-C", source, "install", brokerPackage},
+	} {
+		if err := build(ctx, filepath.Dir(o.earlierPath()), command...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func build(ctx context.Context, goBin string, command ...string) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -23,6 +24,9 @@ type lab struct {
 	feedURL, leafURL string
 	// found holds the outcome of each earlier search, for the next run to start from.
 	found map[string]float64
+	// keyPair is a PEM file for the servers, and trust the clients' settings for it.
+	keyPair string
+	trust   *tls.Config
 }
 
 func openLab(ctx context.Context, o *options) (*lab, error) {
@@ -32,6 +36,9 @@ func openLab(ctx context.Context, o *options) (*lab, error) {
 	}
 	l := &lab{options: o, dir: dir, found: map[string]float64{}}
 	addresses, err := freeAddresses(2)
+	if err == nil {
+		l.keyPair, l.trust, err = l.selfSigned()
+	}
 	if err == nil {
 		l.feedURL, l.leafURL = "nats://"+addresses[0], "nats-leaf://"+addresses[1]
 		l.feed, err = l.startNATS(ctx, o.LoadCPU, addresses[0], fmt.Sprintf("leafnodes { listen: %q, compression: off }", addresses[1]))

@@ -17,9 +17,10 @@ import (
 )
 
 type options struct {
-	Suites    []string `arg:"" optional:"" name:"suite" default:"peers" enum:"peers,hostile,tls,scaling,churn,cluster,hold" help:"What to run: ${enum}."`
-	Servers   []string `default:"wsbroker,bun,centrifugo,nats" enum:"wsbroker,bun,centrifugo,nats" help:"Servers for peers. hold takes the first."`
-	Workloads []string `default:"firehose,mix,wide,idle" enum:"firehose,mix,wide,idle" help:"Workloads for peers. hold takes the first."`
+	Suites    []string `arg:"" optional:"" name:"suite" default:"peers" enum:"peers,tls,hostile,scaling,churn,cluster,hold" help:"What to run: ${enum}."`
+	Servers   []string `default:"wsbroker,bun,centrifugo,nats" enum:"wsbroker,io_uring,epoll,portable,entitled,earlier,bun,centrifugo,nats" help:"Servers for peers, of ${enum}. The first is compared with the others, and hold takes it."`
+	Workloads []string `default:"firehose,mix,wide,idle" enum:"firehose,mix,wide,fair,idle,calm,ingest,tls-firehose,tls-idle" help:"Workloads for peers, of ${enum}. hold takes the first."`
+	Commit    string   `default:"649b4e3" help:"The commit that the server 'earlier' is built from."`
 	Runs      int      `default:"3" help:"Runs to take the median of."`
 
 	Step       time.Duration `default:"2s" help:"Length of one step of a search. Other measurements last a few steps."`
@@ -27,6 +28,7 @@ type options struct {
 	Deliveries float64       `help:"Deliveries a second for hold. By default, the workload's own rate."`
 	Scale      float64       `default:"1" help:"Multiplies the number of sockets, for a quick trial."`
 
+	Prepare   bool   `help:"Build and install what the other arguments need, and measure nothing."`
 	ServerCPU string `name:"server-cpu" default:"0" help:"Core of the server, as taskset writes it."`
 	LoadCPU   string `name:"load-cpu" default:"1" help:"Core of NATS and the clients."`
 	Tools     string `default:".tools/bench" type:"path" help:"Where the servers are installed."`
@@ -54,7 +56,9 @@ func main() {
 		cli.Fatalf("the benchmark needs Linux, to pin processes to cores")
 	case os.Getenv(pinnedVariable) == "":
 		cli.FatalIfErrorf(install(ctx, &o))
-		cli.FatalIfErrorf(runPinned(ctx, &o))
+		if !o.Prepare {
+			cli.FatalIfErrorf(runPinned(ctx, &o))
+		}
 	default:
 		cli.FatalIfErrorf(measure(ctx, &o))
 	}
@@ -67,6 +71,7 @@ func runPinned(ctx context.Context, o *options) error {
 		return err
 	}
 	cmd := exec.CommandContext(ctx, "taskset", append([]string{"-c", o.LoadCPU, self}, os.Args[1:]...)...)
+	cmd.Args = append(cmd.Args, "--commit", o.Commit) // as install resolved it
 	cmd.Env = append(os.Environ(), pinnedVariable+"=1")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
@@ -75,8 +80,8 @@ func runPinned(ctx context.Context, o *options) error {
 
 var suites = map[string]func(*lab, context.Context, *table) error{
 	"peers":   (*lab).peers,
-	"hostile": (*lab).hostile,
 	"tls":     (*lab).tls,
+	"hostile": (*lab).hostile,
 	"scaling": (*lab).scaling,
 	"churn":   (*lab).churn,
 	"cluster": (*lab).cluster,

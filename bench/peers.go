@@ -5,31 +5,55 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"strings"
-	"time"
 
 	"github.com/wsbroker/wsbroker/internal/load"
 )
 
-// The figure that each workload yields.
-var (
-	firehoseColumn = column{"firehose", "deliveries/s", true}
-	workloadColumn = map[string]column{
-		"firehose": firehoseColumn,
-		"mix":      {"mix", "deliveries/s", true},
-		"wide":     {"wide", "µs of CPU per delivery", false},
-		"idle":     {"idle", "KiB per socket", false},
-	}
-)
+var firehoseColumn = column{"firehose", "deliveries/s", true}
 
-// peers runs each workload on each server. The servers take turns within
+// A workload is a scenario of `wsbroker load`, and the figures to take from it.
+type workload struct {
+	scenario string
+	tls      bool
+	measure  func(*lab, context.Context, trial) error
+}
+
+var workloads = map[string]workload{
+	"firehose":     {"firehose", false, (*lab).throughput},
+	"mix":          {"mix", false, (*lab).throughput},
+	"wide":         {"wide", false, (*lab).deliveryCost},
+	"fair":         {"wide", false, (*lab).fairness},
+	"idle":         {"idle", false, (*lab).idleMemory},
+	"calm":         {"calm", false, (*lab).medianDelay},
+	"ingest":       {"ingest", false, (*lab).eventCost},
+	"tls-firehose": {"firehose", true, (*lab).throughput},
+	"tls-idle":     {"idle", true, (*lab).idleMemory},
+}
+
+// A trial is one run of one workload on a fresh server.
+type trial struct {
+	*table
+	row, workload string
+	server        *server
+	scenario      load.Scenario
+	// guess is where a search starts, in deliveries a second.
+	guess float64
+}
+
+func (l *lab) peers(ctx context.Context, t *table) error { return l.compare(ctx, t, l.Workloads...) }
+
+func (l *lab) tls(ctx context.Context, t *table) error {
+	return l.compare(ctx, t, "tls-firehose", "tls-idle")
+}
+
+// compare runs each workload on each server. The servers take turns within
 // a run, so that a slow spell of the machine does not fall on one of them.
-func (l *lab) peers(ctx context.Context, t *table) error {
+func (l *lab) compare(ctx context.Context, t *table, workloads ...string) error {
 	var failures []error
 	for range l.Runs {
-		for _, workload := range l.Workloads {
+		for _, workload := range workloads {
 			for _, name := range l.Servers {
-				if err := l.workload(ctx, t, contenders[name], workload); err != nil {
+				if err := l.runWorkload(ctx, t, name, workload); err != nil {
 					failures = append(failures, fmt.Errorf("%s, %s: %w", name, workload, err))
 					log.Print(failures[len(failures)-1])
 				}
@@ -40,92 +64,99 @@ func (l *lab) peers(ctx context.Context, t *table) error {
 		}
 	}
 	t.Chart = true
-	t.compare(contenders["wsbroker"].title, t.rows()...)
+	for _, name := range l.Servers {
+		if who := l.contender(name); name == l.Servers[0] {
+			t.compare(who.title, t.rows()...)
+		} else if who.ours && name != "earlier" {
+			t.compare(who.title, l.contender("bun").title)
+		}
+	}
 	return errors.Join(failures...)
 }
 
-func (l *lab) workload(ctx context.Context, t *table, who contender, workload string) error {
-	s, err := who.start(l, ctx)
+func (l *lab) runWorkload(ctx context.Context, t *table, name, workload string) error {
+	who, w := l.contender(name), workloads[workload]
+	if w.tls && !who.hasTLS {
+		return nil
+	}
+	s, err := who.start(ctx, w.tls)
 	if err != nil {
 		return err
 	}
 	defer s.stop()
-	scenario, col := l.scenario(workload), workloadColumn[workload]
-	if scenario.Bound > 0 {
-		return l.search(ctx, t, who.title, s.target, scenario, who.guess[workload])
-	}
-	scenario.Plan.Duration = l.Step
-	if workload == "wide" {
-		scenario.Plan.Duration = 2 * l.Step
-	}
-	result, err := runOnce(ctx, s.target, scenario)
-	if err != nil {
-		return err
-	}
-	figure := result.Server.BytesPerSocket / 1024
-	if workload == "wide" {
-		figure = result.Server.MicrosPerDelivery
-	}
-	t.record(who.title, col, figure, result)
-	return nil
+	return w.measure(l, ctx, trial{t, who.title, workload, s, l.scenario(w.scenario), who.guess[workload]})
 }
 
-// scenario returns a built-in scenario at the lab's scale.
-func (l *lab) scenario(name string) load.Scenario {
-	s, _ := load.Named(name)
-	return s.WithSockets(l.scaled(s.Sockets()))
-}
-
-func (l *lab) scaled(sockets int) int { return max(int(float64(sockets)*l.Scale), 10) }
-
-// search records the most deliveries a second that keep the scenario's bound.
-func (l *lab) search(ctx context.Context, t *table, row string, target load.Target, s load.Scenario, guess float64) error {
-	fleet, err := load.Open(ctx, target, s.Shape)
+// throughput records the most deliveries a second that keep the scenario's bound.
+func (l *lab) throughput(ctx context.Context, t trial) error {
+	s := t.scenario
+	fleet, err := load.Open(ctx, t.server.target, s.Shape)
 	if err != nil {
 		return err
 	}
 	defer fleet.Close()
-	key, stride := t.Suite+row+s.Name, 1.25
-	plan := load.Plan{Rate: guess * l.Scale / s.Shape.Fanout(), Duration: l.Step, MaxP99: s.Bound}
+	key, stride := t.Suite+t.row+t.workload, 1.25
+	plan := load.Plan{Rate: t.guess * l.Scale / s.Shape.Fanout(), Duration: l.Step, MaxP99: s.Bound}
 	if rate, ok := l.found[key]; ok {
 		plan.Rate, stride = rate, 1.1
 	}
-	result, err := fleet.Search(ctx, plan, stride, func(step load.Step) { log.Printf("  %s, %s: %v", row, s.Name, step) })
+	result, err := fleet.Search(ctx, plan, stride, func(step load.Step) { log.Printf("  %s, %s: %v", t.row, t.workload, step) })
 	if err := check(ctx, result, err); err != nil {
 		return err
 	}
 	l.found[key] = result.Rate
-	t.record(row, workloadColumn[s.Name], result.DeliveriesPerSecond, result)
+	t.record(t.row, column{t.workload, firehoseColumn.Unit, true}, result.DeliveriesPerSecond, result)
 	return nil
 }
 
-// runOnce connects, runs the plan and disconnects. A run that does not pass is an error.
-func runOnce(ctx context.Context, target load.Target, s load.Scenario) (*load.Result, error) {
-	fleet, err := load.Open(ctx, target, s.Shape)
+func (l *lab) deliveryCost(ctx context.Context, t trial) error {
+	result, err := l.runSteps(ctx, t, 0, 2)
+	if err == nil {
+		t.recordCost(t.row, column{"wide", "µs of CPU per delivery", false}, result.Server.MicrosPerDelivery, result)
+	}
+	return err
+}
+
+// fairness is wide, for long enough that luck evens out.
+func (l *lab) fairness(ctx context.Context, t trial) error {
+	result, err := l.runSteps(ctx, t, 0, 10)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer fleet.Close()
-	return runOn(ctx, fleet, s.Plan)
-}
-
-// anyLatency is a bound that only a run that loses events or sockets can miss.
-const anyLatency = time.Hour
-
-func runOn(ctx context.Context, fleet *load.Fleet, plan load.Plan) (*load.Result, error) {
-	plan.MaxP99 = anyLatency
-	result, err := fleet.Run(ctx, plan)
-	return result, check(ctx, result, err)
-}
-
-func check(ctx context.Context, result *load.Result, err error) error {
-	switch {
-	case err != nil || ctx.Err() != nil:
-		return errors.Join(err, ctx.Err())
-	case !result.Passed():
-		return fmt.Errorf("%s (closes: %v)", strings.Join(result.Failures, "; "), result.Closes)
-	case result.Server == nil:
-		return errors.New("the server's use of CPU and memory could not be read")
+	if result.Fairness == nil {
+		return errors.New("too few deliveries to compare sockets")
 	}
+	t.recordCost(t.row, column{"fair", "unluckiest tenth ÷ luckiest", false}, result.Fairness.Ratio, result)
+	t.recordCost(t.row, column{"fair", "µs of CPU per delivery", false}, result.Server.MicrosPerDelivery, nil)
 	return nil
+}
+
+func (l *lab) idleMemory(ctx context.Context, t trial) error {
+	result, err := l.runSteps(ctx, t, 0, 1)
+	if err == nil {
+		t.recordCost(t.row, column{t.workload, "KiB per socket", false}, result.Server.BytesPerSocket/1024, result)
+	}
+	return err
+}
+
+func (l *lab) medianDelay(ctx context.Context, t trial) error {
+	result, err := l.runSteps(ctx, t, 0.25, 1.5)
+	if err == nil {
+		t.record(t.row, column{"calm", "median delay in ms", false}, float64(result.Latency.P50), result)
+	}
+	return err
+}
+
+// eventCost first lets a broker fill its history, so that the figure includes evicting it.
+func (l *lab) eventCost(ctx context.Context, t trial) error {
+	warmUp := 0.5
+	if t.server.broker != nil {
+		warmUp = 5
+	}
+	result, err := l.runSteps(ctx, t, warmUp, 2)
+	if err == nil {
+		t.recordCost(t.row, column{"ingest", "µs of CPU per event", false}, result.Server.MicrosPerEvent, result)
+		t.recordCost(t.row, column{"ingest", "MiB resident", false}, result.Server.ResidentBytes/mebibyte, nil)
+	}
+	return err
 }

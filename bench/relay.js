@@ -1,11 +1,13 @@
 // Relays md.trades.* from NATS to WebSocket clients with Bun's server.publish, which is uWebSockets'.
 // It speaks wsbroker's subscribe and event frames, and has no tokens, limits, history or checks.
-// Usage: bun relay.js LISTEN_HOST:PORT NATS_HOST:PORT
+// Usage: bun relay.js LISTEN_HOST:PORT NATS_HOST:PORT [CERTIFICATE_AND_KEY.pem]
 
-const [listen, nats] = Bun.argv.slice(2).map((address) => {
+const [listen, nats] = Bun.argv.slice(2, 4).map((address) => {
   const [hostname, port] = address.split(":");
   return { hostname, port: Number(port) };
 });
+
+const pem = Bun.argv[4] && Bun.file(Bun.argv[4]);
 
 const PREFIX = "md.trades.";
 const streams = new Map();
@@ -43,6 +45,7 @@ function relay(socket, chunk) {
 
 const server = Bun.serve({
   ...listen,
+  tls: pem && { cert: pem, key: pem },
   fetch: (request, server) => (server.upgrade(request) ? undefined : new Response(null, { status: 426 })),
   websocket: {
     perMessageDeflate: false,

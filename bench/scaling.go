@@ -34,7 +34,7 @@ func (l *lab) scaling(ctx context.Context, t *table) error {
 }
 
 func (l *lab) socketCost(ctx context.Context, t *table, row string, sockets int) error {
-	s, err := l.startDefaultBroker(ctx)
+	s, err := l.startBroker(ctx, brokerSetup{})
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (l *lab) marketCost(ctx context.Context, t *table, row string, markets int)
 
 // allocations counts everything that the broker allocates under the firehose, for each event and for each delivery.
 func (l *lab) allocations(ctx context.Context, t *table) error {
-	s, err := l.startDefaultBroker(ctx)
+	s, err := l.startBroker(ctx, brokerSetup{})
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -21,17 +22,42 @@ type server struct {
 
 // A contender is a server that can be measured.
 type contender struct {
-	title string
-	start func(*lab, context.Context) (*server, error)
+	title        string
+	ours, hasTLS bool
+	start        func(ctx context.Context, tls bool) (*server, error)
 	// guess is where to start each search, in deliveries a second. A poor guess costs only time.
 	guess map[string]float64
 }
 
-var contenders = map[string]contender{
-	"wsbroker":   {"wsbroker", (*lab).startDefaultBroker, map[string]float64{"firehose": 10e6, "mix": 7e6}},
-	"bun":        {"Bun " + bunVersion, (*lab).startBun, map[string]float64{"firehose": 2.5e6, "mix": 1.5e6}},
-	"centrifugo": {"Centrifugo " + centrifugoVersion, (*lab).startCentrifugo, map[string]float64{"firehose": 250e3, "mix": 40e3}},
-	"nats":       {"nats-server " + natsVersion, (*lab).startNATSPeer, map[string]float64{"firehose": 500e3, "mix": 150e3}},
+const brokerTitle = "wsbroker"
+
+var brokerGuess = map[string]float64{"firehose": 10e6, "mix": 7e6, "tls-firehose": 3e6}
+
+// entitledConfig puts both kinds of rule on the channel that the clients take.
+const entitledConfig = "channels: {trades: {tiers: [Pro, MarketMaker], requires: market-data}}"
+
+func (l *lab) contender(name string) contender {
+	broker := func(title string, setup brokerSetup) contender {
+		return contender{title, true, true, func(ctx context.Context, tls bool) (*server, error) {
+			setup.tls = tls
+			return l.startBroker(ctx, setup)
+		}, brokerGuess}
+	}
+	switch name {
+	case "io_uring", "epoll", "portable":
+		return broker("wsbroker on "+name, brokerSetup{config: "sockets: {transport: " + name + "}"})
+	case "entitled":
+		return broker("with entitlements", brokerSetup{config: entitledConfig, permissions: []string{"market-data"}})
+	case "earlier":
+		return broker("wsbroker "+l.Commit, brokerSetup{path: l.earlierPath()})
+	case "bun":
+		return contender{"Bun " + bunVersion, false, true, l.startBun, map[string]float64{"firehose": 2.5e6, "mix": 1.5e6, "tls-firehose": 1.5e6}}
+	case "centrifugo":
+		return contender{"Centrifugo " + centrifugoVersion, false, false, l.startCentrifugo, map[string]float64{"firehose": 250e3, "mix": 40e3}}
+	case "nats":
+		return contender{"nats-server " + natsVersion, false, false, l.startNATSPeer, map[string]float64{"firehose": 500e3, "mix": 150e3}}
+	}
+	return broker(brokerTitle, brokerSetup{})
 }
 
 const subjectPrefix = "md.trades."
@@ -49,24 +75,49 @@ func (l *lab) newPeer(p *process, url string, dialect load.Dialect) *server {
 	return s
 }
 
-func (l *lab) startDefaultBroker(ctx context.Context) (*server, error) {
-	return l.startBroker(ctx, l.ServerCPU, l.feedURL)
+// useTLS makes the clients of s dial wss://.
+func (l *lab) useTLS(s *server) {
+	s.target.URLs[0], s.target.TLS = "wss"+strings.TrimPrefix(s.target.URLs[0], "ws"), l.trust
 }
 
-func (l *lab) startBroker(ctx context.Context, cpus, nats string, flags ...string) (*server, error) {
-	child, err := load.StartChild(ctx, []string{"taskset", "-c", cpus, l.wsbrokerPath()}, append(flags, "--nats", nats)...)
+// A brokerSetup says how a broker differs from the working tree's, with the default config, on the server's core and the lab's feed.
+type brokerSetup struct {
+	path, cpus, nats string
+	config           string // YAML
+	flags            []string
+	tls              bool
+	permissions      []string // of each token
+}
+
+func (l *lab) startBroker(ctx context.Context, setup brokerSetup) (*server, error) {
+	nats := cmp.Or(setup.nats, l.feedURL)
+	flags := append([]string{"--nats", nats}, setup.flags...)
+	if setup.tls {
+		flags = append(flags, "--tls-cert", l.keyPair, "--tls-key", l.keyPair)
+	}
+	if setup.config != "" {
+		config, err := l.write(".yaml", setup.config)
+		if err != nil {
+			return nil, err
+		}
+		flags = append(flags, "--config", config)
+	}
+	child, err := load.StartChild(ctx, []string{"taskset", "-c", cmp.Or(setup.cpus, l.ServerCPU), cmp.Or(setup.path, l.wsbrokerPath())}, flags...)
 	if err != nil {
 		return nil, err
 	}
-	s := newServer(child.PID(), child.Stop, "ws://"+child.Listen+"/ws", &load.Native{Admins: []string{child.Admin}, Secret: child.Secret}, nats)
-	s.broker = child
+	dialect := &load.Native{Admins: []string{child.Admin}, Secret: child.Secret, Permissions: setup.permissions}
+	s := newServer(child.PID(), child.Stop, "ws://"+child.Listen+"/ws", dialect, nats)
+	if s.broker = child; setup.tls {
+		l.useTLS(s)
+	}
 	return s, nil
 }
 
 //go:embed relay.js
 var relayScript string
 
-func (l *lab) startBun(ctx context.Context) (*server, error) {
+func (l *lab) startBun(ctx context.Context, tls bool) (*server, error) {
 	addresses, err := freeAddresses(1)
 	if err != nil {
 		return nil, err
@@ -75,11 +126,19 @@ func (l *lab) startBun(ctx context.Context) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := l.start(ctx, l.ServerCPU, addresses[0], l.bunPath(), script, addresses[0], strings.TrimPrefix(l.feedURL, "nats://"))
+	command := []string{l.bunPath(), script, addresses[0], strings.TrimPrefix(l.feedURL, "nats://")}
+	if tls {
+		command = append(command, l.keyPair)
+	}
+	p, err := l.start(ctx, l.ServerCPU, addresses[0], command...)
 	if err != nil {
 		return nil, err
 	}
-	return l.newPeer(p, "ws://"+addresses[0]+"/ws", &load.Native{}), nil
+	s := l.newPeer(p, "ws://"+addresses[0]+"/ws", &load.Native{})
+	if tls {
+		l.useTLS(s)
+	}
+	return s, nil
 }
 
 const centrifugoConfig = `
@@ -99,7 +158,7 @@ broker:
     raw_mode: {enabled: true, prefix: %s}
 `
 
-func (l *lab) startCentrifugo(ctx context.Context) (*server, error) {
+func (l *lab) startCentrifugo(ctx context.Context, _ bool) (*server, error) {
 	addresses, err := freeAddresses(1)
 	if err != nil {
 		return nil, err
@@ -117,7 +176,7 @@ func (l *lab) startCentrifugo(ctx context.Context) (*server, error) {
 }
 
 // startNATSPeer makes nats-server a leaf of the feed, so that it gets events over one link as the others do.
-func (l *lab) startNATSPeer(ctx context.Context) (*server, error) {
+func (l *lab) startNATSPeer(ctx context.Context, _ bool) (*server, error) {
 	addresses, err := freeAddresses(2)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 
 // onBroker runs a scenario on a fresh broker with the default config.
 func (l *lab) onBroker(ctx context.Context, scenario load.Scenario) (*load.Result, error) {
-	s, err := l.startDefaultBroker(ctx)
+	s, err := l.startBroker(ctx, brokerSetup{})
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (l *lab) hostile(ctx context.Context, t *table) error {
 
 // churn replaces a tenth of the clients every second, and samples the broker's memory.
 func (l *lab) churn(ctx context.Context, t *table) error {
-	s, err := l.startDefaultBroker(ctx)
+	s, err := l.startBroker(ctx, brokerSetup{})
 	if err != nil {
 		return err
 	}
@@ -67,9 +67,9 @@ func (l *lab) churn(ctx context.Context, t *table) error {
 		sampleErr = errors.Join(sampleErr, err)
 		period := min(int(periods*sample.Seconds/l.Duration.Seconds()), periods-1)
 		if len(resident[period]) == 0 {
-			log.Printf("  %v %s MiB", sample, load.Figure(usage.Resident/(1<<20)))
+			log.Printf("  %v %s MiB", sample, load.Figure(usage.Resident/mebibyte))
 		}
-		resident[period] = append(resident[period], usage.Resident/(1<<20))
+		resident[period] = append(resident[period], usage.Resident/mebibyte)
 	}
 	result, err := runOnce(ctx, s.target, scenario)
 	if err := errors.Join(err, sampleErr); err != nil {
@@ -88,12 +88,13 @@ func (l *lab) churn(ctx context.Context, t *table) error {
 
 // hold keeps one workload going at a fixed rate, for a profiler to look at.
 func (l *lab) hold(ctx context.Context, _ *table) error {
-	s, err := contenders[l.Servers[0]].start(l, ctx)
+	w := workloads[l.Workloads[0]]
+	s, err := l.contender(l.Servers[0]).start(ctx, w.tls)
 	if err != nil {
 		return err
 	}
 	defer s.stop()
-	scenario := l.scenario(l.Workloads[0])
+	scenario := l.scenario(w.scenario)
 	fleet, err := load.Open(ctx, s.target, scenario.Shape)
 	if err != nil {
 		return err

@@ -59,6 +59,14 @@ func newTable(suite string, o *options) *table {
 
 // record adds one run's figure. The result that it came from may be nil.
 func (t *table) record(row string, col column, figure float64, result *load.Result) {
+	t.recordCost(row, col, figure, result)
+	if result != nil && result.Generator.Bottleneck {
+		t.cell(row, col).GeneratorBound++
+	}
+}
+
+// recordCost adds a figure that does not depend on how fast the generator reads.
+func (t *table) recordCost(row string, col column, figure float64, result *load.Result) {
 	log.Printf("%s, %s: %s %s", row, col.Name, load.Figure(figure), col.Unit)
 	c := t.cell(row, col)
 	if c == nil {
@@ -70,17 +78,13 @@ func (t *table) record(row string, col column, figure float64, result *load.Resu
 	if result != nil {
 		result.Samples = nil
 		c.Results = append(c.Results, result)
-		// What a server spends does not depend on how fast the generator reads.
-		if result.Generator.Bottleneck && col.Name != "wide" && col.Name != "idle" {
-			c.GeneratorBound++
-		}
 	}
 }
 
 // compare adds a row for the ratio of row to each of the others.
 func (t *table) compare(row string, others ...string) {
 	for _, other := range others {
-		if other != row && slices.Contains(t.rows(), row) {
+		if other != row && slices.Contains(t.rows(), row) && slices.Contains(t.rows(), other) {
 			t.ratios = append(t.ratios, [2]string{row, other})
 		}
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 type loadCmd struct {
-	Scenario string `arg:"" optional:"" default:"quick" enum:"quick,firehose,mix,wide,idle,storm,churn,hostile" help:"One of ${enum} (default ${default})."`
+	Scenario string `arg:"" optional:"" default:"quick" enum:"quick,firehose,mix,wide,idle,calm,ingest,storm,churn,hostile" help:"One of ${enum} (default ${default})."`
 
 	Sockets       *int           `group:"Changes to the scenario" placeholder:"N" help:"Clients."`
 	Markets       *int           `group:"Changes to the scenario" placeholder:"N" help:"Markets."`

@@ -21,6 +21,7 @@ type Client struct {
 	unacked int
 	joining chan<- error // takes the outcome of a join, and is nil otherwise
 	account int
+	delay   delaySum
 }
 
 // A link is an open socket. The caller holds reader.mu.
@@ -62,8 +63,16 @@ func (c *Client) deliver(event stamp, seq uint64) {
 	}
 	*sub = subscription{market: event.market, index: event.index, seq: seq, started: true}
 	c.last = sub
+	c.count(event.due)
+}
+
+// count records the delivery of an event that was due at the given time.
+func (c *Client) count(due micros) {
+	delay, t := c.now-due, &c.reader.tally
 	t.deliveries++
-	t.latency.record(c.now-event.due, 1)
+	t.latency.record(delay, 1)
+	c.delay.total += uint64(delay)
+	c.delay.count++
 }
 
 // judge counts what is wrong, if anything, with an event that does not plainly follow the last.

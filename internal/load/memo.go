@@ -46,8 +46,7 @@ func (c *Client) recognize(data []byte) []byte {
 			return data
 		}
 		sub.index, sub.seq = e.index, e.seq
-		r.tally.deliveries++
-		r.tally.latency.record(c.now-e.due, 1)
+		c.count(e.due)
 		data = data[e.size:]
 	}
 }

@@ -21,6 +21,8 @@ type Native struct {
 	Secret string
 	// Tier is named in each token. Empty leaves the broker's default.
 	Tier string
+	// Permissions are granted to each token.
+	Permissions []string
 }
 
 // FittingTier names the smallest tier of the default policy that holds so many subscriptions.
@@ -46,9 +48,10 @@ func (n *Native) Query(ctx context.Context, server int, account string) (string,
 		return "", nil
 	}
 	body, _ := json.Marshal(struct {
-		Account string `json:"account"`
-		Tier    string `json:"tier,omitempty"`
-	}{account, n.Tier})
+		Account     string   `json:"account"`
+		Tier        string   `json:"tier,omitempty"`
+		Permissions []string `json:"permissions,omitempty"`
+	}{account, n.Tier, n.Permissions})
 	admin := strings.TrimSuffix(n.Admins[server%len(n.Admins)], "/")
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, admin+"/admin/tokens", bytes.NewReader(body))
 	if err != nil {

@@ -21,12 +21,13 @@ type Result struct {
 	Rate     float64   `json:"events_per_second"`
 	Seconds  float64   `json:"seconds"`
 
-	Published           uint64  `json:"published"`
-	Deliveries          uint64  `json:"deliveries"`
-	DeliveriesPerSecond float64 `json:"deliveries_per_second"`
-	BytesPerSecond      float64 `json:"bytes_per_second"`
-	Latency             Latency `json:"latency"`
-	Faults              Faults  `json:"faults"`
+	Published           uint64    `json:"published"`
+	Deliveries          uint64    `json:"deliveries"`
+	DeliveriesPerSecond float64   `json:"deliveries_per_second"`
+	BytesPerSecond      float64   `json:"bytes_per_second"`
+	Latency             Latency   `json:"latency"`
+	Faults              Faults    `json:"faults"`
+	Fairness            *Fairness `json:"fairness,omitempty"`
 
 	// Opening is the first connection of every client, and Storm their return after all were cut.
 	Opening Joins  `json:"opening"`
@@ -102,7 +103,7 @@ func (r *run) result(elapsed time.Duration) *Result {
 		Published: r.feed.events, Deliveries: t.deliveries,
 		DeliveriesPerSecond: float64(t.deliveries) / seconds, BytesPerSecond: float64(t.bytes) / seconds,
 		Latency: Latency{t.latency.quantile(0.5), t.latency.quantile(0.9), t.latency.quantile(0.99), t.latency.quantile(0.999), t.latency.quantile(1)},
-		Faults:  t.faults,
+		Faults:  t.faults, Fairness: fairnessOf(r.fleet.takeDelays()),
 		Opening: r.fleet.opening, Storm: r.storm, Rejoins: t.joins, Absent: uint64(int64(len(r.fleet.clients)) - r.fleet.connected.Load()),
 		Refusals: t.refusals, Closes: t.closes, Hostile: r.hostile,
 		Samples: r.samples, distribution: &t.latency,

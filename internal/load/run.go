@@ -46,6 +46,7 @@ func (f *Fleet) Run(ctx context.Context, plan Plan) (*Result, error) {
 	}
 	// Of what came before the run, a broken promise counts. The aftermath of an overload does not.
 	earlier := f.collect()
+	f.takeDelays()
 	r := &run{fleet: f, plan: plan, total: tally{
 		faults: Faults{SilentGaps: earlier.faults.SilentGaps, Duplicates: earlier.faults.Duplicates, Malformed: earlier.faults.Malformed},
 	}}

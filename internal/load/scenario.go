@@ -19,6 +19,8 @@ var scenarios = []Scenario{
 	{"mix", Shape{2000, 200, 20, payloadSize}, Plan{Rate: 5000, Duration: 10 * time.Second}, 250 * time.Millisecond},
 	{"wide", Shape{10_000, 1, 1, payloadSize}, Plan{Rate: 3, Duration: 10 * time.Second}, 0},
 	{"idle", Shape{15_000, 1, 1, payloadSize}, Plan{Duration: 10 * time.Second}, 0},
+	{"calm", Shape{100, 1, 1, payloadSize}, Plan{Rate: 100, Duration: 10 * time.Second}, 0},
+	{"ingest", Shape{100, 5000, 10, payloadSize}, Plan{Rate: 100_000, Duration: 10 * time.Second}, 0},
 	{"storm", Shape{10_000, 1000, 10, payloadSize}, Plan{Rate: 20, Duration: 5 * time.Second, Storm: true}, 0},
 	{"churn", Shape{2000, 200, 10, payloadSize}, Plan{Rate: 200, Duration: 30 * time.Second, Churn: 200}, 0},
 	{"hostile", Shape{900, 1, 1, payloadSize}, Plan{Rate: 500, Duration: 20 * time.Second, Hostile: 100}, 0},

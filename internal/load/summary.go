@@ -89,6 +89,9 @@ func (r *Result) lines() (lines []line) {
 		l := r.Latency
 		add("Latency", fmt.Sprintf("p50 %v, p90 %v, p99 %v, p99.9 %v, max %v", l.P50, l.P90, l.P99, l.P999, l.Max))
 	}
+	if r.Fairness != nil {
+		add("Fairness", r.Fairness.String())
+	}
 	f := r.Faults
 	add("Sequences", fmt.Sprintf("%s silent gaps, %s duplicates, %s malformed, %s out_of_sync, %s events lost",
 		whole(f.SilentGaps), whole(f.Duplicates), whole(f.Malformed), whole(f.OutOfSync), whole(f.Lost)))

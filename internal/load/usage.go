@@ -25,6 +25,7 @@ type ServerCost struct {
 	// Cores is processor time over elapsed time.
 	Cores                  float64 `json:"cores"`
 	MicrosPerDelivery      float64 `json:"cpu_us_per_delivery"`
+	MicrosPerEvent         float64 `json:"cpu_us_per_event"`
 	AllocationsPerDelivery float64 `json:"allocations_per_delivery"`
 	ResidentBytes          float64 `json:"resident_bytes"`
 	// BytesPerSocket is the resident memory added since before the first client came, over the sockets.
@@ -37,6 +38,9 @@ func newServerCost(empty, before, after Usage, r *Result, elapsed time.Duration)
 		Cores:          cpu.Seconds() / max(elapsed, time.Microsecond).Seconds(),
 		ResidentBytes:  after.Resident,
 		BytesPerSocket: (after.Resident - empty.Resident) / float64(r.Shape.Sockets),
+	}
+	if r.Published > 0 {
+		cost.MicrosPerEvent = float64(cpu.Microseconds()) / float64(r.Published)
 	}
 	if r.Deliveries > 0 {
 		cost.MicrosPerDelivery = float64(cpu.Microseconds()) / float64(r.Deliveries)

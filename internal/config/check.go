@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/url"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,9 @@ func (c *Config) check() policy.Problems {
 	checkChoice(&ps, "sequence", (*string)(&c.Sequence), string(SequenceLocal), string(SequencePublisher))
 	checkChoice(&ps, "log.level", &c.Log.Level, "trace", "debug", "info", "warn", "error")
 	checkChoice(&ps, "log.format", &c.Log.Format, "auto", "json", "console")
+	checkChoice(&ps, "forwarded_header", &c.ForwardedHeader, HeaderXForwardedFor, HeaderForwarded)
+	ps.Require(c.TrustedHops >= 0, "trusted_hops", "must not be negative")
+	ps.Require(c.TrustedHops == 0 || len(c.TrustedProxies) > 0, "trusted_hops", "needs trusted_proxies, the peers whose header is believed")
 	ps.Require(!c.Cluster || len(c.NATS.URLs) > 0, "cluster", "needs --nats (nats.urls): replicas share their state through its JetStream")
 	ps.Require(c.ClusterReplicas <= 5, "cluster_replicas", "JetStream keeps at most 5 copies")
 	ps.Require(!c.ProxyProtocol || len(c.TrustedProxies) > 0, "proxy_protocol", "needs trusted_proxies, the peers that may send the header")
@@ -38,13 +42,18 @@ func (c *Config) check() policy.Problems {
 	c.NATS.check(&ps)
 	c.Subjects.check(&ps)
 	c.Tokens.JWT.check(&ps)
+	c.Tokens.OIDC.check(&ps)
+	c.Sockets.check(&ps)
 	c.checkFigures(&ps)
 	return ps
 }
 
+// checkChoice takes a choice in any letter case, and respells it.
 func checkChoice(ps *policy.Problems, path string, value *string, choices ...string) {
-	*value = strings.ToLower(*value)
-	ps.Require(slices.Contains(choices, *value), path, "got %q: want one of %s", *value, strings.Join(choices, ", "))
+	i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, *value) })
+	if ps.Require(i >= 0, path, "got %q: want one of %s", *value, strings.Join(choices, ", ")) {
+		*value = choices[i]
+	}
 }
 
 func checkAddress(ps *policy.Problems, path string, address string) {
@@ -71,19 +80,28 @@ func (n *NATS) check(ps *policy.Problems) {
 			"nats.urls", "URL %d is not of the form nats://HOST:PORT (or tls://, ws://, wss://)", i+1)
 	}
 	n.KeyPair.check(ps, "nats")
+	n.InboxPrefix = strings.TrimSuffix(n.InboxPrefix, ".")
+	ps.Require(n.InboxPrefix == "" || policy.ValidSubject(n.InboxPrefix), "nats.inbox_prefix", "got %q: %s", n.InboxPrefix, subjectRule)
+	ps.Require(n.JetStreamDomain == "" || policy.ValidWord(n.JetStreamDomain), "nats.jetstream_domain", "got %q: %s", n.JetStreamDomain, policy.WordRule)
+	ps.Require(!n.TLSFirst || len(n.URLs) > 0, "nats.tls_first", "needs --nats (nats.urls): the embedded server has no TLS")
 	ps.Require(n.Credentials == "" || n.NKey == "", "nats.nkey", "cannot be used with a credentials file, which has its own key")
 	ps.Require(n.Password == "" || n.User != "", "nats.password", "needs a user (--nats-user, nats.user)")
 }
 
+const subjectRule = "want words of letters, digits, - and _, joined by dots, with no wildcard"
+
 func (s *Subjects) check(ps *policy.Problems) {
-	subjects := []struct{ key, name string }{{"market", s.Market}, {"account", s.Account}, {"command", s.Command}, {"presence", s.Presence}}
+	subjects := []struct{ key, name string }{
+		{"market", s.Market}, {"account", s.Account}, {"command", s.Command}, {"presence", s.Presence}, {"refill", s.Refill}, {"cancel", s.Cancel},
+	}
 	for i, subject := range subjects {
-		ps.Require(policy.ValidSubject(subject.name), "subjects."+subject.key,
-			"got %q: want words of letters, digits, - and _, joined by dots, with no wildcard", subject.name)
+		ps.Require(policy.ValidSubject(subject.name), "subjects."+subject.key, "got %q: %s", subject.name, subjectRule)
 		// An overlap would carry one account's data on a public channel.
 		for _, other := range subjects[:i] {
-			ps.Require(!strings.HasPrefix(subject.name+".", other.name+".") && !strings.HasPrefix(other.name+".", subject.name+"."),
-				"subjects", "%s (%s) and %s (%s) overlap", other.key, other.name, subject.key, subject.name)
+			overlap := strings.HasPrefix(subject.name+".", other.name+".") || strings.HasPrefix(other.name+".", subject.name+".")
+			// A file that predates refill and cancel may have taken the root of their defaults.
+			excused := other.name == "wsbroker" && (subject.key == "refill" || subject.key == "cancel") && subject.name == "wsbroker."+subject.key
+			ps.Require(!overlap || excused, "subjects", "%s (%s) and %s (%s) overlap", other.key, other.name, subject.key, subject.name)
 		}
 	}
 }
@@ -98,8 +116,7 @@ func (j *JWT) check(ps *policy.Problems) {
 	hasSecret, hasPublic := j.Secret != "", j.JWKSURL != "" || len(j.PEMFiles) > 0
 	ps.Require(!hasSecret || len(j.Secret) >= 32, path+"secret", "is too short to resist guessing: want at least 32 bytes")
 	if j.JWKSURL != "" {
-		u, err := url.Parse(j.JWKSURL)
-		ps.Require(err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http"), path+"jwks_url", "want an https:// or http:// URL")
+		checkURL(ps, path+"jwks_url", j.JWKSURL)
 	}
 	if len(j.Algorithms) == 0 {
 		if hasSecret {
@@ -124,6 +141,35 @@ func (j *JWT) check(ps *policy.Problems) {
 	ps.Require(!hasPublic || usesPublic, path+"algorithms", "none of them uses jwks_url or pem_files")
 }
 
+func checkURL(ps *policy.Problems, path, text string) {
+	u, err := url.Parse(text)
+	ps.Require(err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http"), path, "want an https:// or http:// URL")
+}
+
+func (o *OIDC) check(ps *policy.Problems) {
+	const path = "tokens.oidc."
+	if o.Issuer == "" {
+		ps.Require(o.Audience == "", path+"audience", "needs tokens.oidc.issuer")
+		return
+	}
+	checkURL(ps, path+"issuer", o.Issuer)
+	ps.Require(!strings.Contains(o.Issuer, "/.well-known/"), path+"issuer", "want the issuer as the iss claim spells it, without /.well-known/…")
+	ps.Require(o.Audience != "", path+"issuer", "needs tokens.oidc.audience, or tokens that were issued for other services would be accepted")
+	ps.Require(o.AccountClaim != "", path+"account_claim", "must not be empty")
+}
+
+// httpToken is a token of RFC 9110.
+var httpToken = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
+
+func (s *Sockets) check(ps *policy.Problems) {
+	checkChoice(ps, "sockets.transport", &s.Transport, "auto", "io_uring", "epoll", "portable")
+	ps.Require(s.DrainCode == 1012 || s.DrainCode == 1001, "sockets.drain_code", "got %d: want 1012, or 1001 for clients that predate it", s.DrainCode)
+	s.Subprotocols = splitCommas(s.Subprotocols)
+	for i, name := range s.Subprotocols {
+		ps.Require(httpToken.MatchString(name), fmt.Sprintf("sockets.subprotocols.%d", i), "got %q: want an HTTP token, such as v1.venue.example", name)
+	}
+}
+
 func (c *Config) checkFigures(ps *policy.Problems) {
 	s := &c.Sockets
 	for _, figure := range []struct {
@@ -133,6 +179,7 @@ func (c *Config) checkFigures(ps *policy.Problems) {
 		{"history.events", c.History.Events > 0},
 		{"history.age", c.History.Age > 0},
 		{"history.bytes", c.History.Bytes > 0},
+		{"history.streams", c.History.Streams > 0},
 		{"tokens.lifetime", c.Tokens.Lifetime > 0},
 		{"tokens.signature_window", c.Tokens.SignatureWindow > 0},
 		{"backend.timeout", c.Backend.Timeout > 0},
@@ -147,6 +194,7 @@ func (c *Config) checkFigures(ps *policy.Problems) {
 		{"sockets.flood_drops", s.FloodDrops > 0},
 		{"sockets.flood_window", s.FloodWindow > 0},
 		{"sockets.backlog", s.Backlog > 0},
+		{"sockets.replay_rate", s.ReplayRate > 0},
 		{"sockets.stall_timeout", s.StallTimeout > 0},
 		{"sockets.ping_interval", s.PingInterval > 0},
 		{"sockets.close_timeout", s.CloseTimeout > 0},

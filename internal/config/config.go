@@ -20,7 +20,11 @@ type Config struct {
 	ClusterReplicas int            `yaml:"cluster_replicas"`
 	Sequence        Sequence       `yaml:"sequence"`
 	TrustedProxies  []netip.Prefix `yaml:"trusted_proxies"`
-	ProxyProtocol   bool           `yaml:"proxy_protocol"`
+	// TrustedHops is the further right-hand entries of ForwardedHeader to skip.
+	TrustedHops int `yaml:"trusted_hops"`
+	// ForwardedHeader is HeaderXForwardedFor or HeaderForwarded.
+	ForwardedHeader string `yaml:"forwarded_header"`
+	ProxyProtocol   bool   `yaml:"proxy_protocol"`
 	// AllowedOrigins holds host patterns such as *.example.com. Empty allows any origin.
 	AllowedOrigins []string `yaml:"allowed_origins"`
 	// Anonymous is the tier of sockets that bring no token. Empty refuses them.
@@ -37,6 +41,12 @@ type Config struct {
 
 	policy.Policy `yaml:",inline"`
 }
+
+// The headers in which a trusted proxy can name its client.
+const (
+	HeaderXForwardedFor = "X-Forwarded-For"
+	HeaderForwarded     = "Forwarded"
+)
 
 // Sequence says who numbers events.
 type Sequence string
@@ -70,14 +80,21 @@ type NATS struct {
 	Password    Secret   `yaml:"password"`
 	CA          string   `yaml:"ca"`
 	KeyPair     `yaml:",inline"`
+	// TLSFirst starts TLS before the server's greeting, for a server with handshake_first.
+	TLSFirst        bool   `yaml:"tls_first"`
+	JetStreamDomain string `yaml:"jetstream_domain"`
+	// InboxPrefix replaces _INBOX, unless it is empty. It has no trailing dot.
+	InboxPrefix string `yaml:"inbox_prefix"`
 }
 
-// Subjects holds the NATS subject prefixes, and the presence subject.
+// Subjects holds the NATS subject prefixes, and the whole subjects Presence and Cancel.
 type Subjects struct {
 	Market   string `yaml:"market"`
 	Account  string `yaml:"account"`
 	Command  string `yaml:"command"`
 	Presence string `yaml:"presence"`
+	Refill   string `yaml:"refill"`
+	Cancel   string `yaml:"cancel"`
 }
 
 // History bounds what can be replayed: Events and Age for each stream, Bytes for all together.
@@ -85,6 +102,8 @@ type History struct {
 	Events int           `yaml:"events"`
 	Age    time.Duration `yaml:"age"`
 	Bytes  Bytes         `yaml:"bytes"`
+	// Streams is the most streams kept that have no subscriber.
+	Streams int `yaml:"streams"`
 }
 
 // Tokens governs stream tokens and the signed requests that mint them.
@@ -92,6 +111,7 @@ type Tokens struct {
 	Lifetime        time.Duration `yaml:"lifetime"`
 	SignatureWindow time.Duration `yaml:"signature_window"`
 	JWT             JWT           `yaml:"jwt"`
+	OIDC            OIDC          `yaml:"oidc"`
 }
 
 // JWT holds the keys of the venue's auth service. With none, JWTs are refused.
@@ -102,6 +122,18 @@ type JWT struct {
 	Algorithms []string `yaml:"algorithms"`
 	// Issuer, if set, must equal the iss claim.
 	Issuer string `yaml:"issuer"`
+	// Audience, if set, is what the aud claim must hold in place of the network's name.
+	Audience string `yaml:"audience"`
+}
+
+// OIDC names the OpenID Connect provider whose access tokens may mint stream tokens. With no Issuer, none may.
+type OIDC struct {
+	Issuer       string `yaml:"issuer"`
+	Audience     string `yaml:"audience"`
+	AccountClaim string `yaml:"account_claim"`
+	// TierClaim and PermissionsClaim may be empty: then no claim gives a tier, or permissions.
+	TierClaim        string `yaml:"tier_claim"`
+	PermissionsClaim string `yaml:"permissions_claim"`
 }
 
 // Sockets holds the limits that bind on every tier.
@@ -132,6 +164,16 @@ type Sockets struct {
 	// MaxAge of zero lets sockets live for ever.
 	MaxAge      time.Duration `yaml:"max_age"`
 	DrainPeriod time.Duration `yaml:"drain_period"`
+	// DrainCode is the close code of a drain: 1012 or 1001.
+	DrainCode int `yaml:"drain_code"`
+
+	// ReplayRate is bytes a second of replays and snapshots, for each account.
+	ReplayRate  Bytes `yaml:"replay_rate"`
+	Compression bool  `yaml:"compression"`
+	// Subprotocols lists the ones to accept. Empty selects the first that is offered.
+	Subprotocols []string `yaml:"subprotocols"`
+	// Transport is auto, io_uring, epoll or portable.
+	Transport string `yaml:"transport"`
 }
 
 // Backend bounds the commands that are forwarded to the venue.

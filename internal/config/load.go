@@ -22,17 +22,18 @@ const (
 
 func defaults() *Config {
 	return &Config{
-		Network:     "local",
-		Listen:      ":8080",
-		AdminListen: "127.0.0.1:8081",
-		DataDir:     "./wsbroker-data",
-		Sequence:    SequenceLocal,
-		Log:         Log{Level: "info", Format: "auto"},
-		NATS:        NATS{Listen: "127.0.0.1:4222"},
-		Subjects:    Subjects{Market: "md", Account: "acct", Command: "cmd", Presence: "wsbroker.presence"},
-		History:     History{Events: 1000, Age: 2 * time.Minute, Bytes: 256 * MiB},
-		Tokens:      Tokens{Lifetime: time.Minute, SignatureWindow: 30 * time.Second},
-		Backend:     Backend{Timeout: 5 * time.Second, InFlight: 32},
+		Network:         "local",
+		Listen:          ":8080",
+		AdminListen:     "127.0.0.1:8081",
+		DataDir:         "./wsbroker-data",
+		Sequence:        SequenceLocal,
+		ForwardedHeader: HeaderXForwardedFor,
+		Log:             Log{Level: "info", Format: "auto"},
+		NATS:            NATS{Listen: "127.0.0.1:4222"},
+		Subjects:        Subjects{Market: "md", Account: "acct", Command: "cmd", Presence: "wsbroker.presence", Refill: "wsbroker.refill", Cancel: "wsbroker.cancel"},
+		History:         History{Events: 1000, Age: 2 * time.Minute, Bytes: 256 * MiB, Streams: 100_000},
+		Tokens:          Tokens{Lifetime: time.Minute, SignatureWindow: 30 * time.Second, OIDC: OIDC{AccountClaim: "sub", PermissionsClaim: "scope"}},
+		Backend:         Backend{Timeout: 5 * time.Second, InFlight: 32},
 		Sockets: Sockets{
 			PerIP:                 5,
 			UpgradeRate:           50,
@@ -50,6 +51,9 @@ func defaults() *Config {
 			IdleTimeout:           45 * time.Second,
 			CloseTimeout:          4 * time.Second,
 			DrainPeriod:           10 * time.Second,
+			DrainCode:             1012,
+			ReplayRate:            8 * MiB,
+			Transport:             "auto",
 		},
 	}
 }

@@ -9,6 +9,8 @@ func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 	m.Base, m.Policy = next.Base, next.Policy
 	m.Tokens, m.Sockets, m.Backend = next.Tokens, next.Sockets, next.Backend
 	m.Anonymous, m.AllowedOrigins = next.Anonymous, next.AllowedOrigins
+	m.TrustedHops, m.ForwardedHeader = next.TrustedHops, next.ForwardedHeader
+	m.Sockets.Transport = c.Sockets.Transport
 	// The PROXY protocol listener keeps the peers that it was built with.
 	if !c.ProxyProtocol {
 		m.TrustedProxies = next.TrustedProxies

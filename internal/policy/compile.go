@@ -69,28 +69,15 @@ func (p *Policy) compileTiers(ps *Problems) {
 	}
 }
 
-func (p *Policy) compileChannels(ps *Problems) {
-	for _, name := range sorted(p.Channels) {
-		channel, path := p.Channels[name], "channels."+name
-		if channel.Kind == "" {
-			channel.Kind = Events
-			p.Channels[name] = channel
-		}
-		ps.Require(ValidWord(name), path, "bad name: %s", WordRule)
-		ps.Require(slices.Contains([]ChannelScope{PerMarket, Public, PerAccount}, channel.Scope), path+".scope", "want market, public or account")
-		ps.Require(channel.Kind == Events || channel.Kind == State, path+".kind", "want events or state")
-	}
-}
-
 func (p *Policy) compileMarkets(ps *Problems) {
 	p.markets = make(map[string]bool, len(p.Markets))
 	for i, market := range p.Markets {
-		ps.Require(ValidMarket(market), fmt.Sprintf("markets.%d", i), "%q is not a market: want 1 to %d %s", market, MaxMarketLength, NameAlphabet)
+		ps.Require(ValidMarket(market), fmt.Sprintf("markets.%d", i), "%q is not a market: %s", market, MarketRule)
 		p.markets[market] = true
 	}
 	for _, group := range sorted(p.MarketGroups) {
 		path := "market_groups." + group
-		ps.Require(ValidMarket(group), path, "bad name: want 1 to %d %s", MaxMarketLength, NameAlphabet)
+		ps.Require(ValidMarket(group), path, "bad name: %s", MarketRule)
 		ps.Require(!p.markets[group], path, "is also the name of a market")
 		ps.Require(len(p.MarketGroups[group]) > 0, path, "has no markets")
 		for i, market := range p.MarketGroups[group] {

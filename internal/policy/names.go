@@ -1,6 +1,10 @@
 package policy
 
-import "strings"
+import (
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
 
 // The longest names, in bytes.
 const (
@@ -8,12 +12,26 @@ const (
 	MaxMarketLength  = 64
 )
 
-// NameAlphabet describes, for error messages, what accounts and markets are made of.
+// NameAlphabet describes, for error messages, what accounts are made of.
 const NameAlphabet = "letters, digits and -_./:@+=|"
 
-// ValidMarket reports whether name can be a market. Such a name needs no escaping in JSON.
+// MarketRule describes, for error messages, what ValidMarket accepts.
+const MarketRule = "want 1 to 64 bytes of printable UTF-8, with no space, * or >"
+
+// ValidMarket reports whether name can be a market. Such a name may hold quotes,
+// backslashes and dots anywhere: escape it in JSON, and spell it for a subject.
 func ValidMarket(name string) bool {
-	return validName(name, MaxMarketLength)
+	return name != "" && len(name) <= MaxMarketLength && utf8.ValidString(name) &&
+		!strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) || r == ' ' || r == '*' || r == '>' })
+}
+
+// PermissionRule describes, for error messages, what ValidPermission accepts.
+const PermissionRule = `want one name of 1 to 128 printable ASCII characters, with no space, " or \`
+
+// ValidPermission reports whether name can be a permission: any scope token of RFC 6749 can.
+func ValidPermission(name string) bool {
+	return name != "" && len(name) <= 128 &&
+		!strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\\' })
 }
 
 // CanonicalAccount validates an account, and lower-cases one that is a 0x address.

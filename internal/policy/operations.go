@@ -69,6 +69,9 @@ type Command struct {
 	// Items and Market name the fields of params that hold a list of items, and the market.
 	Items  string `yaml:"items,omitempty"`
 	Market string `yaml:"market,omitempty"`
+	// Tiers and Requires say who may call it, as those of a Channel do.
+	Tiers    []string `yaml:"tiers,omitempty"`
+	Requires string   `yaml:"requires,omitempty"`
 }
 
 // An Operation is a Cost, ready to be charged. The zero Operation is free.
@@ -101,6 +104,9 @@ type Method struct {
 	Name, ItemsField, MarketField string
 	// Lane is the same for methods that pay in advance from the same budgets.
 	Lane string
+	// Tiers and Requires are the Command's.
+	Tiers    []string
+	Requires string
 }
 
 // operations is Costs and Commands, compiled.
@@ -170,7 +176,11 @@ func (p *Policy) compileCommand(ps *Problems, name string, command Command) *Met
 	ps.Require(ValidSubject(name), path, "bad name: want words of letters, digits, - and _, joined by dots")
 	_, twice := p.Costs.Requests[name]
 	ps.Require(!twice, path, "is also priced in costs.requests; a command has one price, over the socket and over REST")
-	method := &Method{Operation: p.compileCost(ps, path+".cost", command.Cost), Name: name, ItemsField: command.Items, MarketField: command.Market}
+	p.compileAccess(ps, path, command.Tiers, command.Requires)
+	method := &Method{
+		Operation: p.compileCost(ps, path+".cost", command.Cost),
+		Name:      name, ItemsField: command.Items, MarketField: command.Market, Tiers: command.Tiers, Requires: command.Requires,
+	}
 	for _, part := range method.Parts {
 		ps.Require(!p.Budgets[part.Budget].Scope.ByMarket() || command.Market != "", path,
 			"charges %s, which is per market, so it needs market: the field of params that names one", part.Budget)

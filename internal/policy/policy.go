@@ -64,28 +64,3 @@ func (p *Policy) FirstTier(names ...string) *Tier {
 func (p *Policy) HasMarket(market string) bool {
 	return len(p.Markets) == 0 || p.markets[market]
 }
-
-// A Channel is a kind of stream that clients subscribe to.
-type Channel struct {
-	Scope ChannelScope `yaml:"scope"`
-	Kind  ChannelKind  `yaml:"kind"`
-}
-
-// ChannelScope says what divides a channel into streams.
-type ChannelScope string
-
-// The scopes of a channel.
-const (
-	PerMarket  ChannelScope = "market"
-	Public     ChannelScope = "public"
-	PerAccount ChannelScope = "account"
-)
-
-// ChannelKind says whether every message matters, or only the newest.
-type ChannelKind string
-
-// The kinds of a channel.
-const (
-	Events ChannelKind = "events"
-	State  ChannelKind = "state"
-)

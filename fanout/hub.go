@@ -115,7 +115,7 @@ func (h *Hub) Close() {
 func (h *Hub) SetChannels(channels map[string]policy.Channel) {
 	before := *h.channels.Swap(&channels)
 	h.eachStream(func(st *stream) {
-		if channel := channels[st.key.Channel]; channel != before[st.key.Channel] {
+		if channel, was := channels[st.key.Channel], before[st.key.Channel]; channel.Scope != was.Scope || channel.Kind != was.Kind {
 			h.gap(st, gapRedeclared)
 			st.state = channel.Kind == policy.State
 		}

@@ -24,6 +24,10 @@ const (
 	BackendUnavailable   Code = "backend_unavailable"
 	BackendTimeout       Code = "backend_timeout"
 	BackendError         Code = "backend_error"
+	InvalidView          Code = "invalid_view"
+	Forbidden            Code = "forbidden"
+	AlreadyAuthenticated Code = "already_authenticated"
+	SessionEnded         Code = "session_ended"
 )
 
 // The codes that only HTTP answers carry.
@@ -34,6 +38,7 @@ const (
 	TokenMissing     Code = "ws_token_missing"
 	TokenInvalid     Code = "ws_token_invalid"
 	AccountBanned    Code = "account_banned"
+	IPBanned         Code = "ip_banned"
 	ConnectionLimit  Code = "ws_conn_limit_exceeded"
 )
 
@@ -44,6 +49,8 @@ type Error struct {
 	Message      string `json:"message"`
 	Scope        string `json:"scope,omitempty"`
 	RetryAfterMS int64  `json:"retry_after_ms,omitempty"`
+	// Limit is the cap that refused an auth.
+	Limit int `json:"limit,omitempty"`
 	// Budget is the one that refused, if any did. It is sent as the answer's rate_limit.
 	Budget *BudgetStatus `json:"-"`
 }

@@ -5,32 +5,6 @@ import (
 	"encoding/json"
 )
 
-// A Topic is a subscription as the client names it. Market is empty on channels that have none.
-type Topic struct {
-	Channel string
-	Market  string
-}
-
-// String writes channel:market, or just the channel.
-func (t Topic) String() string {
-	if t.Market == "" {
-		return t.Channel
-	}
-	return t.Channel + ":" + t.Market
-}
-
-type topicFields struct {
-	Channel string  `json:"channel"`
-	Market  *string `json:"market"`
-}
-
-func (t Topic) fields() topicFields {
-	if t.Market == "" {
-		return topicFields{Channel: t.Channel}
-	}
-	return topicFields{t.Channel, &t.Market}
-}
-
 // An Answer is what every reply to one request carries. Its methods return whole WebSocket frames.
 type Answer struct {
 	ID json.RawMessage `json:"id,omitempty"`
@@ -49,21 +23,31 @@ type BudgetStatus struct {
 
 // Subscribed acknowledges a subscription whose live events start after seq.
 func (a Answer) Subscribed(topic Topic, seq uint64) []byte {
+	return a.Joined(Stream{Topic: topic}, View{}, seq)
+}
+
+// Joined is Subscribed for any stream and view.
+func (a Answer) Joined(stream Stream, view View, seq uint64) []byte {
 	return text(struct {
 		Op string `json:"op"`
-		topicFields
+		streamFields
 		SeqAtJoin uint64 `json:"seq_at_join"`
+		View
 		Answer
-	}{"subscribed", topic.fields(), seq, a})
+	}{OpSubscribed, stream.fields(), seq, view, a})
 }
 
 // Unsubscribed acknowledges that no event of the topic follows.
-func (a Answer) Unsubscribed(topic Topic) []byte {
+func (a Answer) Unsubscribed(topic Topic) []byte { return a.Left(Stream{Topic: topic}, "") }
+
+// Left is Unsubscribed for any stream. reason is empty if the client asked.
+func (a Answer) Left(stream Stream, reason Code) []byte {
 	return text(struct {
 		Op string `json:"op"`
-		topicFields
+		streamFields
+		Reason Code `json:"reason,omitempty"`
 		Answer
-	}{"unsubscribed", topic.fields(), a})
+	}{OpUnsubscribed, stream.fields(), reason, a})
 }
 
 // Pong answers the ping operation.
@@ -71,7 +55,7 @@ func (a Answer) Pong() []byte {
 	return text(struct {
 		Op string `json:"op"`
 		Answer
-	}{"pong", a})
+	}{OpPong, a})
 }
 
 // Response carries the backend's reply to a command. result must be valid JSON, or empty for null.
@@ -83,7 +67,7 @@ func (a Answer) Response(result json.RawMessage) []byte {
 		Op     string          `json:"op"`
 		Result json.RawMessage `json:"result"`
 		Answer
-	}{"response", result, a})
+	}{OpResponse, result, a})
 }
 
 // Error refuses the request.
@@ -95,16 +79,19 @@ func (a Answer) Error(refusal *Error) []byte {
 		Op string `json:"op"`
 		*Error
 		Answer
-	}{"error", refusal, a})
+	}{OpError, refusal, a})
 }
 
 // OutOfSync marks the place of a loss. oldest is the first event still held, or 0 for none.
-func OutOfSync(topic Topic, oldest uint64) []byte {
+func OutOfSync(topic Topic, oldest uint64) []byte { return Stream{Topic: topic}.OutOfSync(oldest) }
+
+// OutOfSync is the function of that name, for any stream.
+func (s Stream) OutOfSync(oldest uint64) []byte {
 	frame := struct {
 		Op string `json:"op"`
-		topicFields
+		streamFields
 		OldestSeq *uint64 `json:"oldest_seq"`
-	}{Op: "out_of_sync", topicFields: topic.fields()}
+	}{Op: OpOutOfSync, streamFields: s.fields()}
 	if oldest != 0 {
 		frame.OldestSeq = &oldest
 	}
@@ -112,10 +99,12 @@ func OutOfSync(topic Topic, oldest uint64) []byte {
 }
 
 // text cannot fail: replies hold strings, integers and JSON that was already parsed.
-func text[Reply any](reply Reply) []byte {
+func text[Reply any](reply Reply) []byte { return encode(opText, marshal(reply)) }
+
+func marshal[Value any](value Value) []byte {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false) // it would let a client's id grow sixfold
-	_ = encoder.Encode(reply)
-	return encode(opText, bytes.TrimSuffix(line.Bytes(), []byte("\n")))
+	_ = encoder.Encode(value)
+	return bytes.TrimSuffix(line.Bytes(), []byte("\n"))
 }

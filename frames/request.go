@@ -12,7 +12,13 @@ const (
 	OpUnsubscribe = "unsubscribe"
 	OpPing        = "ping"
 	OpRequest     = "request"
+	OpAuth        = "auth"
+	OpArm         = "arm"
+	OpDisarm      = "disarm"
 )
+
+// Every stands for every market of a channel, or for every account of a token.
+const Every = "*"
 
 // MaxSeq is the highest sequence number: the largest integer that every JSON parser keeps exact.
 const MaxSeq = 1<<53 - 1
@@ -22,20 +28,33 @@ const maxIDSize = 256
 
 // A Request is a client's message.
 type Request struct {
-	Op      string          `json:"op"`
-	ID      json.RawMessage `json:"id"`
-	Channel string          `json:"channel"`
-	Market  *string         `json:"market"`
-	Markets []string        `json:"markets"`
-	Since   Cursors         `json:"since"`
-	Method  string          `json:"method"`
-	Params  json.RawMessage `json:"params"`
+	Op string          `json:"op"`
+	ID json.RawMessage `json:"id,omitempty"`
+
+	Channel    string   `json:"channel,omitempty"`
+	Market     *string  `json:"market,omitempty"`
+	Markets    []string `json:"markets,omitempty"`
+	Since      Cursors  `json:"since,omitzero"`
+	Last       Whole    `json:"last,omitzero"`
+	Depth      Whole    `json:"depth,omitzero"`
+	IntervalMS Whole    `json:"interval_ms,omitzero"`
+	// Interval is one of the channel's periods.
+	Interval Text `json:"interval,omitzero"`
+	// Account is the one to watch or act for, if not the token's own.
+	Account Text `json:"account,omitzero"`
+
+	Method string          `json:"method,omitempty"`
+	Params json.RawMessage `json:"params,omitempty"`
+
+	Token     Text  `json:"token,omitzero"`
+	TimeoutMS Whole `json:"timeout_ms,omitzero"`
+	Session   Text  `json:"session,omitzero"`
 }
 
 // ParseRequest decodes a message. A request that it refuses still carries its id, if that could be read.
 func ParseRequest(message []byte) (Request, *Error) {
 	var request Request
-	err := json.Unmarshal(message, &request)
+	err := json.Unmarshal(bytes.TrimPrefix(message, []byte("\uFEFF")), &request)
 	if len(request.ID) > maxIDSize {
 		return Request{}, Errorf(InvalidFrame, "id is longer than %d bytes", maxIDSize)
 	}
@@ -66,33 +85,4 @@ func (r Request) Restores() int {
 		return 0
 	}
 	return max(1, len(r.Markets))
-}
-
-// Cursors is the since field: absent, one number, or a number for each market.
-type Cursors struct {
-	single    *uint64
-	byMarket  map[string]*uint64
-	malformed bool
-}
-
-// UnmarshalJSON notes a bad value and goes on, so that an id after it is still read.
-func (c *Cursors) UnmarshalJSON(data []byte) error {
-	*c = Cursors{}
-	if bytes.HasPrefix(data, []byte("{")) {
-		c.malformed = json.Unmarshal(data, &c.byMarket) != nil
-	} else {
-		c.malformed = json.Unmarshal(data, &c.single) != nil || c.single != nil && *c.single > MaxSeq
-	}
-	for _, cursor := range c.byMarket {
-		c.malformed = c.malformed || cursor != nil && *cursor > MaxSeq
-	}
-	return nil
-}
-
-// For returns the cursor for a market, or nil.
-func (c Cursors) For(market string) *uint64 {
-	if c.single != nil {
-		return c.single
-	}
-	return c.byMarket[market]
 }

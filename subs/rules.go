@@ -14,7 +14,12 @@ type Rules struct {
 	// MaxPerSocket binds on every tier.
 	MaxPerSocket int
 	Anonymous    bool
-	Socket       Socket
+	// Account is the token's own. Accounts are the others that it may watch and act for.
+	Account               string
+	Accounts, Permissions []string
+	// Banned must not block.
+	Banned func(account string) bool
+	Socket Socket
 }
 
 // A Socket is the one whose request is being applied.
@@ -73,7 +78,7 @@ func (r Rules) named(request frames.Request) ([]frames.Topic, *frames.Error) {
 	listed := make(map[string]bool)
 	for _, market := range markets {
 		if !policy.ValidMarket(market) {
-			return nil, frames.Errorf(frames.InvalidMarket, "%.64q is not 1 to %d %s", market, policy.MaxMarketLength, policy.NameAlphabet)
+			return nil, frames.Errorf(frames.InvalidMarket, "%.64q is no market: %s", market, policy.MarketRule)
 		}
 		if listed[market] {
 			continue

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -15,31 +16,32 @@ type Address struct {
 	ip netip.Addr
 }
 
-// ClientAddress is the peer or, behind trusted proxies, the right-most
-// X-Forwarded-For entry that is not one of them. Entries further left are the client's own words.
+// ClientAddress is the peer or, behind trusted proxies, the client that they name.
 func (e *Edge) ClientAddress(r *http.Request) Address {
-	return resolve(r.RemoteAddr, r.Header.Values("X-Forwarded-For"), e.Settings().TrustedProxies)
+	cfg := e.Settings()
+	return proxies{cfg.TrustedProxies, cfg.TrustedHops, cfg.ForwardedHeader == config.HeaderForwarded}.clientAddress(r.RemoteAddr, r.Header)
 }
 
-func resolve(peer string, forwardedFor []string, proxies []netip.Prefix) Address {
-	address := ParseAddress(peer)
-	hops := strings.Join(forwardedFor, ",")
-	for address.within(proxies) && hops != "" {
-		comma := strings.LastIndexByte(hops, ',')
-		address = ParseAddress(strings.TrimSpace(hops[comma+1:]))
-		hops = hops[:max(comma, 0)]
-	}
-	return address
-}
-
-// ParseAddress takes an IP with or without a port, as proxies write both.
+// ParseAddress takes an IP as proxies write it: with or without quotes, brackets or a port.
 func ParseAddress(text string) Address {
+	text = strings.Trim(text, " \t\"")
 	ip, err := netip.ParseAddr(strings.Trim(text, "[]"))
 	if err != nil {
-		withPort, _ := netip.ParseAddrPort(text)
-		ip = withPort.Addr()
+		host, _, _ := net.SplitHostPort(text) // RFC 7239 lets a port be any name
+		ip, _ = netip.ParseAddr(host)
 	}
 	return Address{ip.Unmap().WithZone("")}
+}
+
+// IP is the exact address, where String names its bucket. It is invalid if the address is unresolved.
+func (a Address) IP() netip.Addr { return a.ip }
+
+// exact is the IP as text, or "".
+func (a Address) exact() string {
+	if !a.Resolved() {
+		return ""
+	}
+	return a.ip.String()
 }
 
 func (a Address) within(ranges []netip.Prefix) bool {

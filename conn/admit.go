@@ -2,7 +2,9 @@ package conn
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"maps"
 	"net/http"
 	"time"
 
@@ -21,9 +23,9 @@ const (
 
 // ServeHTTP upgrades a request or refuses it.
 func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	s := &socket{edge: e, address: e.ClientAddress(r)}
+	s := &socket{edge: e, address: e.ClientAddress(r), id: "ses_" + rand.Text()}
 	if refusal := e.admit(w, r, s); refusal != nil {
-		e.Refused(s.grant.Account, refusal.Code, refusal.Message)
+		e.RefusedFrom(s.address, s.grant.Account, refusal.Code, refusal.Message)
 		refusal.Write(w)
 	}
 }
@@ -51,14 +53,26 @@ func (e *Edge) admit(w http.ResponseWriter, r *http.Request, s *socket) (refusal
 		refusal.RetryAfter = wait
 		return refusal
 	}
-	accepted, refusal := checkHandshake(w, r, cfg.AllowedOrigins)
+	shake, refusal := checkHandshake(r, cfg.Sockets.Subprotocols)
+	if refusal != nil {
+		maps.Copy(w.Header(), shake.header)
+		return refusal
+	}
+	if !e.AllowsOrigin(r) {
+		return frames.Refuse(http.StatusForbidden, frames.OriginNotAllowed, "this origin may not connect")
+	}
+	if _, banned := e.parts.Directory.IPBanned(s.address.ip, now); banned {
+		return frames.Refuse(http.StatusForbidden, frames.IPBanned, "this IP is banned")
+	}
+	token, refusal := queryToken(r.URL.RawQuery)
 	if refusal != nil {
 		return refusal
 	}
+	accepted := shake.response(nil)
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), admissionTimeout)
 	defer cancel()
-	if s.grant, refusal = e.identify(ctx, r.URL.Query().Get("token"), s.address, cfg); refusal != nil {
+	if s.grant, refusal = e.identify(ctx, token, s.address, cfg); refusal != nil {
 		return refusal
 	}
 	if _, banned := e.parts.Directory.Banned(s.grant.Account, now); banned {

@@ -6,6 +6,7 @@
 package conn
 
 import (
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -67,6 +68,7 @@ func NewEdge(cfg *config.Config, parts Parts) *Edge {
 			s.review()
 		}
 	})
+	parts.Directory.OnIPBan(func(banned netip.Prefix) { e.CloseRange(banned) })
 	return e
 }
 

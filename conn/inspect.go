@@ -9,21 +9,37 @@ import (
 
 // SocketView is an open socket as an operator sees it.
 type SocketView struct {
-	IP       string    `json:"ip"`
-	KeyID    string    `json:"key_id,omitempty"`
-	Tier     string    `json:"tier"`
-	OpenedAt time.Time `json:"opened_at"`
+	Session string `json:"session"`
+	// IP is the bucket that the caps count, and ClientIP the exact address.
+	IP       string `json:"ip"`
+	ClientIP string `json:"client_ip,omitempty"`
+	// IPSockets is how many sockets the bucket holds in this process. IPLimit is nil if it has no cap.
+	IPSockets   int      `json:"ip_sockets"`
+	IPLimit     *int     `json:"ip_limit"`
+	KeyID       string   `json:"key_id,omitempty"`
+	Tier        string   `json:"tier"`
+	Permissions []string `json:"permissions"`
+	Accounts    []string `json:"accounts"`
+	// ArmedTimeoutMS is zero unless the session is armed.
+	ArmedTimeoutMS int64     `json:"armed_timeout_ms,omitempty"`
+	OpenedAt       time.Time `json:"opened_at"`
 	// Subscriptions holds "channel:market", or "channel".
 	Subscriptions []string `json:"subscriptions"`
 	BacklogBytes  int      `json:"backlog_bytes"`
 	SentBytes     uint64   `json:"sent_bytes"`
+	// The rates are those of the last few seconds.
+	BytesPerSecond  float64 `json:"bytes_per_second"`
+	FramesPerSecond float64 `json:"frames_per_second"`
+	// FrameBurstUsed is the share of the inbound token bucket that is spent.
+	FrameBurstUsed float64 `json:"frame_burst_used"`
+	FramesDropped  uint64  `json:"frames_dropped"`
 }
 
 // Inspect returns an account's sockets in this process, oldest first, and its latest refusals here.
 func (e *Edge) Inspect(account string) ([]SocketView, []PastRefusal) {
 	var views []SocketView
 	for _, s := range e.socketsOf(account) {
-		view := SocketView{IP: s.address.String(), KeyID: s.grant.KeyID, Tier: s.tier.Load().Name, OpenedAt: s.opened, Subscriptions: []string{}}
+		view := SocketView{Session: s.id, Permissions: append([]string{}, s.grant.Permissions...), Accounts: append([]string{}, s.grant.Accounts...), IP: s.address.String(), KeyID: s.grant.KeyID, Tier: s.tier.Load().Name, OpenedAt: s.opened, Subscriptions: []string{}}
 		view.BacklogBytes, view.SentBytes = s.out.usage()
 		for _, topic := range s.subs.Topics() {
 			view.Subscriptions = append(view.Subscriptions, topic.String())

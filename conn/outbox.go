@@ -61,6 +61,9 @@ func (o *outbox) Offer(events []byte) bool {
 	return true
 }
 
+// Deflates reports whether the socket negotiated compression.
+func (o *outbox) Deflates() bool { return false }
+
 // Put queues frames that are never skipped.
 func (o *outbox) Put(frames []byte) {
 	o.mu.Lock()

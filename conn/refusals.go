@@ -18,16 +18,23 @@ type PastRefusal struct {
 	At      time.Time   `json:"at"`
 	Code    frames.Code `json:"code"`
 	Message string      `json:"message"`
+	// IP is the bucket that the client's address counts in, if it is known.
+	IP string `json:"ip,omitempty"`
 	// Count is how many times in a row this happened, of which At was the last.
 	Count int `json:"count"`
 }
 
 // Refused counts a refusal, and remembers it if the account is known.
 func (e *Edge) Refused(account string, code frames.Code, message string) {
+	e.RefusedFrom(Address{}, account, code, message)
+}
+
+// RefusedFrom is Refused for a client whose address is known.
+func (e *Edge) RefusedFrom(address Address, account string, code frames.Code, message string) {
 	e.parts.Metrics.Refusals.WithLabelValues(string(code)).Inc()
 	e.noisy.Debug().Str("account", account).Str("code", string(code)).Msg("refused")
 	if account != "" {
-		e.refusals.add(account, code, message)
+		e.refusals.add(address, account, code, message)
 	}
 }
 
@@ -37,15 +44,19 @@ type refusalLog struct {
 	current, older map[string][]PastRefusal
 }
 
-func (l *refusalLog) add(account string, code frames.Code, message string) {
+func (l *refusalLog) add(address Address, account string, code frames.Code, message string) {
+	var ip string
+	if address.Resolved() {
+		ip = address.String()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	past := l.find(account)
 	if l.current == nil || len(l.current) >= accountsPerGeneration {
 		l.current, l.older = make(map[string][]PastRefusal), l.current
 	}
-	if len(past) == 0 || past[0].Code != code || past[0].Message != message {
-		past = slices.Insert(past[:min(len(past), refusalsPerAccount-1)], 0, PastRefusal{Code: code, Message: message})
+	if len(past) == 0 || past[0].Code != code || past[0].Message != message || past[0].IP != ip {
+		past = slices.Insert(past[:min(len(past), refusalsPerAccount-1)], 0, PastRefusal{Code: code, Message: message, IP: ip})
 	}
 	past[0].At = time.Now()
 	past[0].Count++

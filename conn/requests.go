@@ -1,6 +1,9 @@
 package conn
 
 import (
+	"context"
+	"time"
+
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/subs"
 )
@@ -18,7 +21,7 @@ func (s *socket) apply(tasks []task) {
 		return
 	}
 	began := s.age()
-	rules := s.rules()
+	rules := s.Rules()
 	if len(tasks) > 1 {
 		requests := make([]frames.Request, 0, len(tasks))
 		for _, t := range tasks {
@@ -69,6 +72,9 @@ func (s *socket) carryOut(t task, rules subs.Rules) *frames.Error {
 		return t.refusal
 	case t.pong != nil:
 		s.out.Put(t.pong)
+	case t.request.Op == frames.OpSubscribe && t.request.Channel == "notices":
+		s.notices.Store(true)
+		s.out.Put(t.request.Answer().Subscribed(frames.Topic{Channel: "notices"}, 0))
 	case t.request.Op == frames.OpSubscribe:
 		return s.subs.Subscribe(t.request, rules)
 	case t.request.Op == frames.OpUnsubscribe:
@@ -83,7 +89,16 @@ func (s *socket) carryOut(t task, rules subs.Rules) *frames.Error {
 	return nil
 }
 
-func (s *socket) rules() subs.Rules {
+// Context implements subs.Socket.
+func (s *socket) Context() context.Context { return s.ctx }
+
+// Rules implements subs.Socket.
+func (s *socket) Rules() subs.Rules {
 	cfg := s.edge.Settings()
-	return subs.Rules{Policy: &cfg.Policy, Tier: s.tier.Load(), MaxPerSocket: cfg.Sockets.MaxSubscriptions, Anonymous: s.anonymous(), Socket: s}
+	return subs.Rules{Policy: &cfg.Policy, Tier: s.tier.Load(), MaxPerSocket: cfg.Sockets.MaxSubscriptions, Anonymous: s.anonymous(),
+		Account: s.grant.Account, Accounts: s.grant.Accounts, Permissions: s.grant.Permissions,
+		Banned: func(account string) bool {
+			_, banned := s.edge.parts.Directory.Banned(account, time.Now())
+			return banned
+		}, Socket: s}
 }

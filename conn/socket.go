@@ -2,6 +2,7 @@ package conn
 
 import (
 	"bytes"
+	"context"
 	"net"
 	"strings"
 	"sync"
@@ -20,6 +21,9 @@ import (
 type socket struct {
 	// Fixed once the socket is open.
 	edge    *Edge
+	id      string
+	ctx     context.Context
+	cancel  context.CancelFunc
 	address Address
 	grant   tokens.Grant
 	opened  time.Time
@@ -34,6 +38,7 @@ type socket struct {
 	heard     atomic.Int64 // the socket's age at its last sign of life
 	pingsOwed atomic.Int32 // heartbeats whose pong is free
 	closing   atomic.Bool
+	notices   atomic.Bool
 
 	// Owned by the reader.
 	firstByte [1]byte
@@ -57,6 +62,7 @@ func (s *socket) open(connection net.Conn, seat ledger.Seat, accepted, early []b
 	e := s.edge
 	s.mu.Lock()
 	s.opened = time.Now()
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.tier.Store(s.chooseTier(e.Settings()))
 	s.out.init(s, connection)
 	s.out.Put(accepted)
@@ -115,6 +121,7 @@ func (s *socket) close(reason frames.Close) {
 // and the timer does if the peer will not.
 func (s *socket) finish(reason frames.Close) {
 	e := s.edge
+	s.cancel()
 	timeout := e.Settings().Sockets.CloseTimeout
 	s.hangUpWithin(timeout)
 	// A slow ledger must not use up the time that the close frame needs.
@@ -122,7 +129,7 @@ func (s *socket) finish(reason frames.Close) {
 	defer overdue.Stop()
 	e.parts.Metrics.Closes.WithLabelValues(reason.Reason).Inc()
 	if reason == frames.CloseFlood || reason == frames.CloseSlow {
-		e.refusals.add(s.grant.Account, frames.Code(reason.Reason), "closed the socket with 1008")
+		e.refusals.add(s.address, s.grant.Account, frames.Code(reason.Reason), "closed the socket with 1008")
 		e.noisy.Info().Str("account", s.grant.Account).Stringer("ip", s.address).Str("reason", reason.Reason).Msg("closed a socket")
 	} else {
 		e.noisy.Debug().Str("account", s.grant.Account).Str("reason", reason.Reason).Msg("socket closed")

@@ -78,7 +78,7 @@ func (s *socket) forward(request frames.Request) *frames.Error {
 	}
 	cfg := s.edge.Settings()
 	caller := s.caller(cfg)
-	s.edge.parts.Commands.Forward(cfg, &s.spending.commands, caller, request, s.respond)
+	s.edge.parts.Commands.Forward(cfg, &s.spending.commands, command.Sender{Caller: caller, Principal: s.grant.Account, Session: s.id, IP: s.address.exact()}, request, s.respond)
 	return nil
 }
 

@@ -18,21 +18,14 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/wsbroker/wsbroker/conn"
-	"github.com/wsbroker/wsbroker/fanout"
 	"github.com/wsbroker/wsbroker/internal/admin"
-	"github.com/wsbroker/wsbroker/internal/api"
 	"github.com/wsbroker/wsbroker/internal/bus"
-	"github.com/wsbroker/wsbroker/internal/client"
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/metrics"
-	"github.com/wsbroker/wsbroker/tokens"
 )
 
-const (
-	requestTimeout = 10 * time.Second
-	// feedWait is how long the listeners wait for a NATS that may simply be a moment away.
-	feedWait = time.Second
-)
+// requestTimeout is how long a connection has to send a request, or to take its answer.
+const requestTimeout = 10 * time.Second
 
 // A Broker is one running edge.
 type Broker struct {
@@ -67,7 +60,6 @@ func Start(ctx context.Context, cfg *config.Config, log zerolog.Logger) (*Broker
 }
 
 func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
-	log := b.parts.Log
 	public, err := b.listen(cfg.Listen, "--listen")
 	if err != nil {
 		return err
@@ -77,60 +69,33 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 		return err
 	}
 	b.Addr, b.AdminAddr = public.Addr().String(), private.Addr().String()
-	if b.certificate, err = loadCertificate(cfg.TLS, log); err != nil {
+	if b.certificate, err = loadCertificate(cfg.TLS, b.parts.Metrics.Registry, b.parts.Log); err != nil {
 		return err
 	}
 
-	if b.Bus, err = bus.Open(cfg.NATS); err != nil {
+	if err := b.openNATS(cfg); err != nil {
 		return err
 	}
-	b.onClose(b.Bus.Close)
-	if b.Control, err = b.Bus.DialForever("control", log); err != nil {
-		return fmt.Errorf("--nats: %w", err)
-	}
-	b.onClose(b.Control.Close)
 	if err := b.openLedger(ctx, cfg); err != nil {
 		return err
 	}
-	if b.AdminSecret, err = client.EnsureAdminSecret(cfg.DataDir); err != nil {
+	if err := b.openCredentials(cfg); err != nil {
 		return err
 	}
-	if b.parts.Issuer, err = tokens.NewIssuer(cfg, b.parts.Ledger, b.parts.Directory, log); err != nil {
-		return err
-	}
-	b.onClose(b.parts.Issuer.Close)
-
 	if err := b.startBudgets(cfg); err != nil {
 		return err
 	}
-
-	b.parts.Hub = fanout.NewHub(cfg, b.parts.Metrics)
-	b.onClose(b.parts.Hub.Close)
-	b.parts.Feed = fanout.StartFeed(b.parts.Hub, cfg, b.Bus.Dial, log)
-	b.onClose(b.parts.Feed.Close)
-	b.parts.Feed.AwaitStart(feedWait)
+	b.startStreams(cfg)
 	b.edge = conn.NewEdge(cfg, b.parts)
-
 	if cfg.Cluster {
 		if err := b.compareWithPeers(ctx); err != nil {
 			return err
 		}
 	}
-
-	operator := &admin.Admin{Parts: b.parts, Edge: b.edge, Secret: b.AdminSecret, Replica: replicaName(), Listen: b.Addr}
-	if cfg.Cluster {
-		operator.Peers = b.Control
-	}
-	b.operator = operator
-	adminRoutes, err := operator.Handler()
-	if err != nil {
+	if err := b.startAdmin(cfg, private); err != nil {
 		return err
 	}
-	// The admin listener has no write timeout, which would cut a CPU profile short.
-	b.serve(private, &http.Server{Handler: adminRoutes})
-	layered := b.edge.Listen(public, b.certificate.config())
-	b.Public = (&api.API{Parts: b.parts, Edge: b.edge}).Handler()
-	b.serve(layered, &http.Server{Handler: b.Public, ConnState: layered.ConnState, WriteTimeout: requestTimeout})
+	b.startPublic(public)
 	return nil
 }
 
@@ -145,7 +110,7 @@ func (b *Broker) listen(address, flag string) (net.Listener, error) {
 }
 
 func (b *Broker) serve(listener net.Listener, server *http.Server) {
-	server.ReadTimeout, server.IdleTimeout, server.MaxHeaderBytes = requestTimeout, time.Minute, 16<<10
+	server.ReadTimeout, server.IdleTimeout, server.MaxHeaderBytes = requestTimeout, requestTimeout, 16<<10
 	noisy := b.parts.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: 10 * time.Second})
 	server.ErrorLog = stdlog.New(warnings{noisy}, "", 0)
 	go func() {

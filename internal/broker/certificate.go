@@ -6,12 +6,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/wsbroker/wsbroker/internal/config"
 )
 
-// certificateRecheck is how stale a certificate may be when a handshake looks at it.
+// certificateRecheck is how stale a certificate may be when a handshake or a scrape looks at it.
 const certificateRecheck = 2 * time.Second
 
 // A certificate follows its files, so that a renewal needs neither a restart nor a signal. It is nil without TLS.
@@ -22,12 +23,17 @@ type certificate struct {
 	checked atomic.Int64 // unix nanoseconds
 }
 
-func loadCertificate(files config.KeyPair, log zerolog.Logger) (*certificate, error) {
+func loadCertificate(files config.KeyPair, registry prometheus.Registerer, log zerolog.Logger) (*certificate, error) {
 	if files.Cert == "" {
 		return nil, nil
 	}
 	c := &certificate{files: files, log: log}
-	return c, c.reload()
+	if err := c.reload(); err != nil {
+		return nil, err
+	}
+	return c, registry.Register(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "wsbroker_certificate_expiry_timestamp_seconds", Help: "When the TLS certificate in use expires."},
+		func() float64 { return float64(c.fresh().Leaf.NotAfter.Unix()) }))
 }
 
 func (c *certificate) reload() error {
@@ -52,12 +58,14 @@ func (c *certificate) config() *tls.Config {
 	return &tls.Config{GetCertificate: c.get, NextProtos: []string{"http/1.1"}, DynamicRecordSizingDisabled: true}
 }
 
-func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.fresh(), nil }
+
+func (c *certificate) fresh() *tls.Certificate {
 	now, checked := time.Now().UnixNano(), c.checked.Load()
 	if time.Duration(now-checked).Abs() > certificateRecheck && c.checked.CompareAndSwap(checked, now) {
 		if err := c.reload(); err != nil {
 			c.log.Warn().Err(err).Msg("kept the old TLS certificate")
 		}
 	}
-	return c.current.Load(), nil
+	return c.current.Load()
 }

@@ -3,10 +3,12 @@
 package command
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -19,14 +21,22 @@ import (
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
-// The headers of a command, and of its reply.
+// The headers of a reply, which are read in any letter case.
 const (
-	AccountHeader   = "Wsbroker-Account"
-	TierHeader      = "Wsbroker-Tier"
 	SurchargeHeader = "Wsbroker-Surcharge"
 
 	// serviceErrorHeader is how a backend built on the NATS service API fails a request.
 	serviceErrorHeader = "Nats-Service-Error"
+)
+
+// flushTimeout bounds the wait for NATS to confirm that it has a socket's last commands.
+const flushTimeout = time.Second
+
+// Why a command was held back.
+var (
+	errLinkDown = errors.New("the link to the backend is down")
+	errStopped  = errors.New("the socket is closing")
+	errNotLive  = errors.New("this replica cannot vouch for the armed session")
 )
 
 // A Reply delivers a command's outcome: a result, or a refusal. It must not block.
@@ -77,8 +87,8 @@ func (f *Forwarder) Close() {
 
 // Forward handles an authenticated socket's request, and does not wait for the
 // backend or for other replicas. It calls reply once, now or from another goroutine.
-func (f *Forwarder) Forward(settings *config.Config, pipeline *Pipeline, caller budget.Caller, request frames.Request, reply Reply) {
-	c := &call{caller: caller, answer: request.Answer(), pipeline: pipeline, reply: reply}
+func (f *Forwarder) Forward(settings *config.Config, pipeline *Pipeline, sender Sender, request frames.Request, reply Reply) {
+	c := &call{caller: sender.Caller, answer: request.Answer(), pipeline: pipeline, reply: reply}
 	if refusal := f.admit(settings, c, request); refusal != nil {
 		reply(c.answer, nil, refusal)
 		return
@@ -86,7 +96,7 @@ func (f *Forwarder) Forward(settings *config.Config, pipeline *Pipeline, caller 
 	message := &nats.Msg{
 		Subject: settings.Subjects.Command + "." + c.method.Name,
 		Reply:   f.expect(c, settings.Backend.Timeout),
-		Header:  nats.Header{AccountHeader: {caller.Account}, TierHeader: {caller.Tier.Name}},
+		Header:  sender.header(),
 		Data:    request.Params,
 	}
 	deadline := time.Now().Add(settings.Backend.Timeout)
@@ -101,12 +111,33 @@ func (f *Forwarder) Forward(settings *config.Config, pipeline *Pipeline, caller 
 		if time.Now().After(deadline) {
 			return
 		}
-		if !f.conn.IsConnected() {
-			f.fail(message.Reply, frames.Errorf(frames.BackendUnavailable, "the link to the backend is down; the command was not executed"))
-		} else if err := f.conn.PublishMsg(message); notSent(err) {
+		if err := pipeline.pass(func() error { return f.publish(message, sender.Live) }); err != nil {
 			f.fail(message.Reply, frames.Errorf(frames.BackendUnavailable, "%v; the command was not executed", err))
 		}
 	})
+}
+
+// publish returns an error only if the command certainly did not leave.
+func (f *Forwarder) publish(message *nats.Msg, live func() bool) error {
+	switch {
+	case !f.conn.IsConnected():
+		return errLinkDown
+	case live != nil && !live():
+		return errNotLive
+	}
+	if err := f.conn.PublishMsg(message); notSent(err) {
+		return err
+	}
+	return nil
+}
+
+// Stop ends a socket's commands. Those that are queued may leave for up to grace,
+// and the rest are refused. When it returns, NATS has every one that left, so
+// nothing that is published later, on any connection, is ahead of them.
+func (f *Forwarder) Stop(pipeline *Pipeline, grace time.Duration) {
+	if pipeline.stop(grace) && f.conn.IsConnected() {
+		_ = f.conn.FlushTimeout(flushTimeout) // a link that is this slow must not hold the socket's slots
+	}
 }
 
 // notSent reports an error that is raised before any byte is written. After any other, the outcome is unknown.
@@ -179,10 +210,11 @@ func (f *Forwarder) receive(m *nats.Msg) {
 	if c == nil {
 		return
 	}
-	if tokens, _ := strconv.Atoi(m.Header.Get(SurchargeHeader)); tokens > 0 {
+	if tokens, _ := strconv.Atoi(headerValue(m, SurchargeHeader)); tokens > 0 {
 		_ = f.meter.Surcharge(time.Now(), &c.caller, c.method.Operation, tokens).Annotate(&c.answer)
 	}
-	switch failure := m.Header.Get(serviceErrorHeader); {
+	m.Data = bytes.TrimPrefix(m.Data, []byte("\ufeff")) // as some encoders begin UTF-8
+	switch failure := headerValue(m, serviceErrorHeader); {
 	case len(m.Data) == 0 && m.Header.Get("Status") == "503":
 		c.reply(c.answer, nil, frames.Errorf(frames.BackendUnavailable, "nothing serves %s; the command was not executed", c.method.Name))
 	case failure != "" || len(m.Data) > 0 && (!json.Valid(m.Data) || !utf8.Valid(m.Data)):
@@ -190,4 +222,14 @@ func (f *Forwarder) receive(m *nats.Msg) {
 	default:
 		c.reply(c.answer, m.Data, nil)
 	}
+}
+
+// headerValue finds a header in any letter case, which NATS itself does not.
+func headerValue(m *nats.Msg, name string) string {
+	for key, values := range m.Header {
+		if strings.EqualFold(key, name) && len(values) > 0 {
+			return strings.TrimSpace(values[0])
+		}
+	}
+	return ""
 }

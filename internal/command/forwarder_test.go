@@ -111,7 +111,7 @@ func newDesk(t *testing.T) *desk {
 
 func (d *desk) forward(method string, n int) {
 	request := frames.Request{Method: method, Params: []byte(strconv.Itoa(n))}
-	d.forwarder.Forward(d.settings, &d.pipeline, d.caller, request, func(_ frames.Answer, _ json.RawMessage, refusal *frames.Error) { d.refusals <- refusal })
+	d.forwarder.Forward(d.settings, &d.pipeline, Sender{Caller: d.caller}, request, func(_ frames.Answer, _ json.RawMessage, refusal *frames.Error) { d.refusals <- refusal })
 }
 
 func TestACancelWaitsForOneRoundTripBehindAnyNumberOfOrders(t *testing.T) {

@@ -36,7 +36,7 @@ func inspect(method *policy.Method, params []byte) (items int, market string, re
 		case strings.EqualFold(name, method.MarketField):
 			var named string
 			if json.Unmarshal(value, &named) != nil || !policy.ValidMarket(named) || market != "" && named != market {
-				return 0, "", frames.Errorf(frames.InvalidMarket, "params.%s is one market: 1 to %d %s", method.MarketField, policy.MaxMarketLength, policy.NameAlphabet)
+				return 0, "", frames.Errorf(frames.InvalidMarket, "params.%s is one market: %s", method.MarketField, policy.MarketRule)
 			}
 			market = named
 		}

@@ -1,14 +1,23 @@
 package command
 
-import "sync"
+import (
+	"sync"
+	"time"
+)
 
 // A Pipeline is one socket's unanswered commands. The zero Pipeline is ready.
+//
+// Lock order: gate, then mu.
 type Pipeline struct {
 	mu       sync.Mutex
 	inFlight map[string]int // by lane
 	queued   map[string]int // by lane: how many of unsent
 	unsent   []outgoing
-	sending  bool
+	idle     chan struct{} // nil unless a goroutine is sending, which closes it at its end
+
+	gate    sync.Mutex // held while a command is handed to NATS
+	stopped bool
+	used    bool
 }
 
 type outgoing struct {
@@ -44,26 +53,55 @@ func (p *Pipeline) send(lane string, publish func()) {
 	defer p.mu.Unlock()
 	p.queued[lane]++
 	p.unsent = append(p.unsent, outgoing{lane, publish})
-	if !p.sending {
-		p.sending = true
+	if p.idle == nil {
+		p.idle = make(chan struct{})
 		go p.drain()
 	}
 }
 
 func (p *Pipeline) drain() {
-	for {
-		p.mu.Lock()
-		batch := p.unsent
-		p.unsent, p.sending = nil, len(batch) > 0
-		p.mu.Unlock()
-		if len(batch) == 0 {
-			return
-		}
-		for _, next := range batch {
-			p.mu.Lock()
-			p.queued[next.lane]--
-			p.mu.Unlock()
-			next.publish()
+	for next, more := p.next(); more; next, more = p.next() {
+		next.publish()
+	}
+}
+
+func (p *Pipeline) next() (next outgoing, more bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.unsent) == 0 {
+		close(p.idle)
+		p.unsent, p.idle = nil, nil
+		return outgoing{}, false
+	}
+	next, p.unsent = p.unsent[0], p.unsent[1:]
+	p.queued[next.lane]--
+	return next, true
+}
+
+// pass runs publish unless the pipeline has stopped.
+func (p *Pipeline) pass(publish func() error) error {
+	p.gate.Lock()
+	defer p.gate.Unlock()
+	if p.stopped {
+		return errStopped
+	}
+	p.used = true
+	return publish()
+}
+
+// stop lets the queue empty for up to grace, and lets nothing pass after it returns. It reports whether anything ever did.
+func (p *Pipeline) stop(grace time.Duration) (used bool) {
+	p.mu.Lock()
+	idle := p.idle
+	p.mu.Unlock()
+	if idle != nil {
+		select {
+		case <-idle:
+		case <-time.After(grace):
 		}
 	}
+	p.gate.Lock()
+	defer p.gate.Unlock()
+	p.stopped = true
+	return p.used
 }

@@ -1,0 +1,20 @@
+package broker
+
+import (
+	"fmt"
+
+	"github.com/wsbroker/wsbroker/internal/bus"
+	"github.com/wsbroker/wsbroker/internal/config"
+)
+
+func (b *Broker) openNATS(cfg *config.Config) (err error) {
+	if b.Bus, err = bus.Open(cfg.NATS); err != nil {
+		return err
+	}
+	b.onClose(b.Bus.Close)
+	if b.Control, err = b.Bus.DialForever("control", b.parts.Log); err != nil {
+		return fmt.Errorf("--nats: %w", err)
+	}
+	b.onClose(b.Control.Close)
+	return nil
+}

@@ -1,0 +1,40 @@
+package command
+
+import (
+	"github.com/nats-io/nats.go"
+
+	"github.com/wsbroker/wsbroker/internal/budget"
+)
+
+// The headers of a command. One with nothing to say is left out.
+const (
+	// AccountHeader is the account that the command acts for, and PrincipalHeader the token's own.
+	AccountHeader   = "Wsbroker-Account"
+	PrincipalHeader = "Wsbroker-Principal"
+	TierHeader      = "Wsbroker-Tier"
+	SessionHeader   = "Wsbroker-Session"
+	IPHeader        = "Wsbroker-IP"
+	KeyHeader       = "Wsbroker-Key"
+)
+
+// A Sender is who a command comes from.
+type Sender struct {
+	// Caller is who pays: the account that the command acts for.
+	Caller    budget.Caller
+	Principal string
+	Session   string
+	// IP is the exact address, where Caller has its bucket.
+	IP string
+	// Live, unless it is nil, is asked at the last moment whether the command may still leave.
+	Live func() bool
+}
+
+func (s *Sender) header() nats.Header {
+	header := nats.Header{AccountHeader: {s.Caller.Account}, TierHeader: {s.Caller.Tier.Name}}
+	for name, value := range map[string]string{PrincipalHeader: s.Principal, SessionHeader: s.Session, IPHeader: s.IP, KeyHeader: s.Caller.Key} {
+		if value != "" {
+			header[name] = []string{value}
+		}
+	}
+	return header
+}

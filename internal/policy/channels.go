@@ -4,21 +4,31 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 const (
 	// DefaultMaxEntries bounds the levels of a book, or the rows of a table, whose channel does not.
 	DefaultMaxEntries = 100_000
+	// maxMenu bounds each of a channel's menus, and so the views of one stream.
+	maxMenu = 32
 )
 
 // A Channel is a kind of stream that clients subscribe to.
 type Channel struct {
 	Scope ChannelScope `yaml:"scope"`
 	Kind  ChannelKind  `yaml:"kind"`
+	// Depths and Intervals are the menus of views. Intervals are whole milliseconds.
+	Depths    []int           `yaml:"depths,omitempty"`
+	Intervals []time.Duration `yaml:"intervals,omitempty"`
+	// Periods divides each market into streams. Each is a ValidWord, and the first is the default.
+	Periods []string `yaml:"periods,omitempty"`
 	// Wildcard is the subscriptions that the market "*" counts as. Zero refuses it.
 	Wildcard int `yaml:"wildcard,omitempty"`
 	// MaxEntries bounds one book or table. Compile fills in the default.
 	MaxEntries int `yaml:"max_entries,omitempty"`
+	// Tiers, unless empty, lists the only tiers that may subscribe. Compile spells them as Tier.Name.
+	Tiers []string `yaml:"tiers,omitempty"`
 	// Requires names a permission that the socket's token must carry.
 	Requires string `yaml:"requires,omitempty"`
 }
@@ -49,6 +59,8 @@ func (p *Policy) compileChannels(ps *Problems) {
 		channel, path := p.Channels[name], "channels."+name
 		ps.Require(ValidWord(name), path, "bad name: %s", WordRule)
 		channel.compileKind(ps, path)
+		channel.checkMenus(ps, path)
+		p.compileAccess(ps, path, channel.Tiers, channel.Requires)
 		p.Channels[name] = channel
 	}
 }
@@ -65,7 +77,29 @@ func (c *Channel) compileKind(ps *Problems, path string) {
 	if hasEntries && c.MaxEntries == 0 {
 		c.MaxEntries = DefaultMaxEntries
 	}
+	ps.Require(len(c.Depths) == 0 || c.Kind == Book, path+".depths", "needs kind: book")
+	ps.Require(len(c.Intervals) == 0 || c.Kind != Events, path+".intervals", "needs kind: state, book or table; for streams such as candles of 1m and 5m, use periods")
+	ps.Require(len(c.Periods) == 0 || c.Scope == PerMarket, path+".periods", "needs scope: market")
 	ps.Require(c.Wildcard == 0 || c.Scope == PerMarket, path+".wildcard", "needs scope: market")
+}
+
+func (c *Channel) checkMenus(ps *Problems, path string) {
+	checkMenu(ps, path+".depths", c.Depths, func(depth int) bool { return depth > 0 }, "want at least 1 level")
+	checkMenu(ps, path+".intervals", c.Intervals, func(interval time.Duration) bool {
+		return interval > 0 && interval%time.Millisecond == 0
+	}, "want whole milliseconds, at least 1ms: clients ask for it as interval_ms")
+	checkMenu(ps, path+".periods", c.Periods, ValidWord, WordRule+": it is one token of a subject")
+}
+
+func checkMenu[T comparable](ps *Problems, path string, menu []T, valid func(T) bool, rule string) {
+	if !ps.Require(len(menu) <= maxMenu, path, "more than %d choices", maxMenu) {
+		return
+	}
+	for i, choice := range menu {
+		at, text := fmt.Sprintf("%s.%d", path, i), fmt.Sprint(choice)
+		ps.Require(valid(choice), at, "got %q: %s", text, rule)
+		ps.Require(!slices.Contains(menu[:i], choice), at, "%q is given twice", text)
+	}
 }
 
 // compileAccess checks who may use a channel or a command, and respells tiers in place.

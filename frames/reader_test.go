@@ -113,3 +113,6 @@ func FuzzReader(f *testing.F) {
 		}
 	})
 }
+
+// headerSize is that of the frame once masked, whether or not it is.
+func headerSize(frame []byte) int { return headerLength([]byte{frame[0], frame[1] | maskedBit}) }

@@ -1,0 +1,78 @@
+package frames
+
+import (
+	"bytes"
+	"compress/flate"
+	"io"
+	"sync"
+)
+
+// Deflate is what a socket negotiated of permessage-deflate (RFC 7692).
+type Deflate uint8
+
+const (
+	// NoDeflate refuses compressed messages.
+	NoDeflate Deflate = iota
+	// DeflateEachMessage is for a peer that compresses each message by itself.
+	DeflateEachMessage
+	// DeflateWithContext is for a peer whose messages may refer to its earlier ones.
+	DeflateWithContext
+)
+
+const (
+	deflateWindow = 32 << 10
+	// deflateTail is the four bytes that the sender left off, then a final block so that the stream ends.
+	deflateTail = "\x00\x00\xff\xff" + "\x01\x00\x00\xff\xff"
+)
+
+// deflateOverhead is how much larger than its text a compressed message may be: a fixed code takes up to nine bits.
+func deflateOverhead(size int) int { return size/8 + 64 }
+
+// An inflater is about 40 KiB, so sockets share them.
+type inflater struct {
+	source bytes.Reader
+	stream io.Reader
+}
+
+var inflaters = sync.Pool{New: func() any {
+	z := new(inflater)
+	z.stream = flate.NewReader(&z.source)
+	return z
+}}
+
+// inflate stops as soon as the text passes the limit.
+func (p *Parser) inflate(compressed []byte) ([]byte, error) {
+	z := inflaters.Get().(*inflater)
+	defer inflaters.Put(z)
+	defer z.source.Reset(nil)
+	z.source.Reset(append(compressed, deflateTail...))
+	var window []byte
+	if p.window != nil {
+		window = *p.window
+	}
+	if err := z.stream.(flate.Resetter).Reset(&z.source, window); err != nil {
+		return nil, CloseProtocol
+	}
+	text, err := io.ReadAll(io.LimitReader(z.stream, int64(p.MaxMessage)+1))
+	switch {
+	case len(text) > p.MaxMessage:
+		return nil, CloseTooBig
+	case err != nil || z.source.Len() > len(deflateTail)+1: // a sender's own final block is followed by one byte
+		return nil, CloseProtocol
+	}
+	if p.Deflate == DeflateWithContext {
+		window = slide(window, text)
+		p.window = &window
+	}
+	return text, nil
+}
+
+// slide appends text to a window, which grows only as far as the peer has filled it.
+func slide(window, text []byte) []byte {
+	text = text[max(0, len(text)-deflateWindow):]
+	kept := window[max(0, len(window)+len(text)-deflateWindow):]
+	if size := len(kept) + len(text); size > cap(window) {
+		window = make([]byte, 0, min(2*size, deflateWindow))
+	}
+	return append(append(window[:0], kept...), text...)
+}

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package transport
+
+import (
+	"errors"
+	"net"
+)
+
+const hasEpoll = false
+
+type socket struct{}
+
+func newEpoll() (poller, error)        { return nil, errors.ErrUnsupported }
+func newSubmitter() (submitter, error) { return nil, errors.ErrUnsupported }
+func limitUnsent(net.Conn, bool)       {}

@@ -1,0 +1,117 @@
+package transport
+
+import (
+	"time"
+	"unsafe"
+
+	"github.com/wsbroker/wsbroker/frames"
+)
+
+// A stall lasts from the write that the kernel did not take whole until the
+// queue is empty. Meanwhile only the loop writes, and the queue's memory is counted.
+// Everything in this file needs Conn.mu.
+type stall struct {
+	began, progressed, retryAt instant
+	// copied is the memory that the queue has to itself, and pinned the bytes that it may share with others.
+	copied, pinned int
+}
+
+const (
+	// allowance is what a stalled socket may copy without counting against the process.
+	allowance = 16 << 10
+	// copyBelow is the size under which a slice is copied, lest it keep a much larger chunk of history alive.
+	copyBelow = sharedChunk / 2
+	runSize   = int(unsafe.Sizeof(run{}))
+)
+
+func (c *Conn) beginStall() {
+	t := c.loop.transport
+	now := t.now()
+	c.stall = &stall{began: now, progressed: now, retryAt: now + c.retryInterval()}
+	t.memory.enter(c)
+	queue := c.queue
+	c.queue = nil
+	for _, r := range queue {
+		c.keep(r.bytes, r.event)
+	}
+	c.firstRun[0] = run{}
+	c.notify()
+}
+
+// endStall needs an empty queue.
+func (c *Conn) endStall() {
+	if c.stall != nil {
+		c.stall = nil
+		c.loop.transport.memory.leave(c)
+		c.shrink()
+		c.signalRoom()
+	}
+}
+
+// retryInterval is how often a stalled socket is tried unasked. The kernel
+// reports only when much room is free, and a little is progress too.
+func (c *Conn) retryInterval() time.Duration { return min(c.limits().StallTimeout/10, time.Second) }
+
+// keep queues bytes that may have long to wait.
+func (c *Conn) keep(bytes []byte, event bool) {
+	if len(bytes) >= copyBelow {
+		c.stall.pinned += len(bytes)
+		c.loop.transport.memory.pin(bytes)
+		c.queue = append(c.queue, run{bytes: bytes, pinned: true, weight: int32(len(bytes)), event: event})
+		return
+	}
+	size := len(bytes)
+	if n := len(c.queue); n > 0 && !c.queue[n-1].pinned && c.queue[n-1].event == event {
+		last := &c.queue[n-1]
+		if len(bytes) <= cap(last.bytes)-len(last.bytes) {
+			last.bytes = append(last.bytes, bytes...)
+			return
+		}
+		size = max(size, min(2*int(last.weight), copyBelow))
+	}
+	c.queue = append(c.queue, run{bytes: append(make([]byte, 0, size), bytes...), weight: int32(size + runSize), event: event})
+	c.addCopied(size + runSize)
+}
+
+// release undoes keep.
+func (c *Conn) release(r *run) {
+	switch {
+	case r.pinned:
+		c.stall.pinned -= int(r.weight)
+		c.loop.transport.memory.unpin(r.bytes)
+	case r.weight > 0:
+		c.addCopied(-int(r.weight))
+	}
+}
+
+func (c *Conn) addCopied(size int) {
+	before := max(0, c.stall.copied-allowance)
+	c.stall.copied += size
+	c.loop.transport.memory.add(max(0, c.stall.copied-allowance) - before)
+}
+
+// overAllowance reports whether the process is short of memory for queues, and this socket has a part in that.
+func (c *Conn) overAllowance() bool {
+	return c.stall != nil && c.stall.copied+c.stall.pinned > allowance && c.loop.transport.memory.exceeded()
+}
+
+// writeStalled is the loop's turn at a stalled socket. It goes on trying even
+// after the timeout, so that the close frame can follow.
+func (c *Conn) writeStalled(now instant) {
+	s := c.stall
+	s.retryAt = now + c.retryInterval()
+	n, full, err := c.write()
+	if n > 0 {
+		s.progressed, c.takenAt = now, now
+	}
+	c.afterWrite(n, full, err)
+	if c.stall != nil && now-s.progressed >= c.limits().StallTimeout {
+		c.report(frames.CloseSlow)
+	}
+	c.signalRoom() // the process may have room again, though this socket took nothing
+}
+
+// caughtUp reports whether a socket that refused an Offer should be offered more.
+func (c *Conn) caughtUp() bool {
+	return c.refused && !c.shut && (c.stall == nil || c.eventBytes <= c.limits().Backlog/2 && !c.overAllowance())
+}

@@ -24,7 +24,7 @@ func (b *Broker) openCredentials(cfg *config.Config) (err error) {
 }
 
 func (b *Broker) startAdmin(cfg *config.Config, listener net.Listener) error {
-	b.operator = &admin.Admin{Parts: b.parts, Edge: b.edge, Secret: b.AdminSecret, Replica: replicaName(), Listen: b.Addr}
+	b.operator = &admin.Admin{Parts: b.parts, Edge: b.edge, Secret: b.AdminSecret, Replica: b.peers.Name(), Listen: b.Addr}
 	if cfg.Cluster {
 		b.operator.Peers = b.Control
 	}

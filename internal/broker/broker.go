@@ -20,8 +20,10 @@ import (
 	"github.com/wsbroker/wsbroker/conn"
 	"github.com/wsbroker/wsbroker/internal/admin"
 	"github.com/wsbroker/wsbroker/internal/bus"
+	"github.com/wsbroker/wsbroker/internal/cancel"
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/metrics"
+	"github.com/wsbroker/wsbroker/internal/peers"
 )
 
 // requestTimeout is how long a connection has to send a request, or to take its answer.
@@ -35,11 +37,15 @@ type Broker struct {
 	Bus             *bus.Bus
 	// Control carries everything but the feed and the ledger.
 	Control *nats.Conn
+	// Link carries commands, cancel requests, and what replicas ask each other.
+	Link *bus.Conn
 	// Public is the routes of the public listener.
 	Public http.Handler
 
 	parts       conn.Parts
 	edge        *conn.Edge
+	peers       *peers.Group
+	cancels     *cancel.Registry
 	operator    *admin.Admin
 	certificate *certificate
 	failed      chan error
@@ -77,6 +83,12 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 		return err
 	}
 	if err := b.openLedger(ctx, cfg); err != nil {
+		return err
+	}
+	if err := b.joinPeers(cfg); err != nil {
+		return err
+	}
+	if err := b.openCancels(cfg); err != nil {
 		return err
 	}
 	if err := b.openCredentials(cfg); err != nil {

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 
+	"github.com/wsbroker/wsbroker/internal/cancel"
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/ledger"
 )
@@ -24,7 +25,8 @@ func (b *Broker) openLedger(ctx context.Context, cfg *config.Config) error {
 func (b *Broker) chooseLedger(ctx context.Context, cfg *config.Config) (ledger.Ledger, *ledger.Directory, error) {
 	if cfg.Cluster {
 		return ledger.OpenCluster(ctx, ledger.ClusterOptions{
-			Dial:            b.Bus.Dial,
+			Bus:             b.Bus,
+			Domain:          cfg.NATS.JetStreamDomain,
 			Network:         cfg.Network,
 			Replicas:        cfg.ClusterReplicas,
 			PresenceSubject: cfg.Subjects.Presence,
@@ -33,7 +35,19 @@ func (b *Broker) chooseLedger(ctx context.Context, cfg *config.Config) (ledger.L
 			OnWrite:         b.parts.Metrics.LedgerWrites.Inc,
 		})
 	}
-	presence := ledger.NewPresence(func(body []byte) error { return b.Control.Publish(cfg.Subjects.Presence, body) })
+	presence := ledger.NewPresence(func(body []byte) error { return b.Link.Publish(cfg.Subjects.Presence, body) })
 	b.onClose(presence.Close)
 	return ledger.OpenLocal(cfg.DataDir, presence.Set)
+}
+
+func (b *Broker) openCancels(cfg *config.Config) (err error) {
+	b.cancels, err = cancel.Open(cancel.Options{
+		Store: b.parts.Ledger.Sessions(), Conn: b.Link, Network: cfg.Network, Subject: cfg.Subjects.Cancel,
+		Metrics: b.parts.Metrics.Registry, Log: b.parts.Log,
+	})
+	if err != nil {
+		return err
+	}
+	b.onClose(b.cancels.Close)
+	return nil
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func (b *Broker) openNATS(cfg *config.Config) (err error) {
-	if b.Bus, err = bus.Open(cfg.NATS); err != nil {
+	if b.Bus, err = bus.New(cfg.NATS, b.parts.Log); err != nil {
 		return err
 	}
 	b.onClose(b.Bus.Close)
@@ -16,5 +16,7 @@ func (b *Broker) openNATS(cfg *config.Config) (err error) {
 		return fmt.Errorf("--nats: %w", err)
 	}
 	b.onClose(b.Control.Close)
+	b.Link = b.Bus.Connect("control", bus.ConnOptions{})
+	b.onClose(b.Link.Close)
 	return nil
 }

@@ -3,12 +3,10 @@ package bus
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
-	"net"
 	"os"
-	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -18,19 +16,38 @@ import (
 	"github.com/wsbroker/wsbroker/internal/config"
 )
 
-// A Bus makes connections to one NATS deployment.
+// A Bus makes connections to one NATS deployment. It is safe for concurrent use.
 type Bus struct {
-	urls     string
-	options  []nats.Option
-	embedded *server.Server
+	configured []endpoint
+	options    []nats.Option
+	// inboxPrefix starts every reply subject.
+	inboxPrefix string
+	embedded    *server.Server
+	log         zerolog.Logger
+
+	mu         sync.Mutex
+	discovered []endpoint // the latest that a server has named come first
+	conns      []*Conn
 }
 
-// Open starts the embedded server if no URL is set. Otherwise it only checks that the credentials can be read.
-func Open(cfg config.NATS) (*Bus, error) {
+// New starts the embedded server if no URL is set. Otherwise it only checks that the credentials can be read.
+func New(cfg config.NATS, log zerolog.Logger) (*Bus, error) {
+	b := &Bus{log: log, inboxPrefix: "_INBOX"}
 	// By default the client takes minutes to notice a dead link.
-	b := &Bus{urls: strings.Join(cfg.URLs, ","), options: []nats.Option{nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(3)}}
+	b.options = []nats.Option{nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(3)}
 	if len(cfg.URLs) == 0 {
 		return b, b.embed(cfg.Listen)
+	}
+	for _, list := range cfg.URLs {
+		for address := range strings.SplitSeq(list, ",") {
+			b.configured = append(b.configured, endpoint{url: strings.TrimSpace(address)})
+		}
+	}
+	if cfg.InboxPrefix != "" {
+		b.inboxPrefix, b.options = cfg.InboxPrefix, append(b.options, nats.CustomInboxPrefix(cfg.InboxPrefix))
+	}
+	if cfg.TLSFirst {
+		b.options = append(b.options, nats.TLSHandshakeFirst())
 	}
 	return b, b.authenticate(cfg)
 }
@@ -67,57 +84,21 @@ func (b *Bus) authenticate(cfg config.NATS) error {
 	return nil
 }
 
-// embed runs core NATS only. It has no JetStream and stores nothing, so a publisher can reach no key or token.
-func (b *Bus) embed(listen string) error {
-	// The server would only log that its port is taken.
-	probe, err := net.Listen("tcp", listen)
-	if err != nil {
-		return fmt.Errorf("the embedded NATS server cannot listen: %w; move it with --nats-listen, or use a running one with --nats", err)
-	}
-	address := probe.Addr().(*net.TCPAddr)
-	if err := probe.Close(); err != nil {
-		return err
-	}
-	options := &server.Options{Host: address.IP.String(), Port: address.Port, NoSigs: true, NoLog: true}
-	if strings.HasSuffix(listen, ":0") {
-		options.Port = server.RANDOM_PORT
-	}
-	if b.embedded, err = server.NewServer(options); err != nil {
-		return err
-	}
-	b.embedded.Start()
-	if !b.embedded.ReadyForConnections(10 * time.Second) {
-		b.embedded.Shutdown()
-		return errors.New("the embedded NATS server did not start; try another --nats-listen")
-	}
-	b.urls, b.options = b.embedded.ClientURL(), append(b.options, nats.InProcessServer(b.embedded))
-	return nil
-}
-
-// EmbeddedURL is where publishers reach the embedded server, or empty if there is none.
-func (b *Bus) EmbeddedURL() string {
-	if b.embedded == nil {
-		return ""
-	}
-	return b.embedded.ClientURL()
-}
-
-// Dial opens one connection, named for its purpose.
-func (b *Bus) Dial(purpose string, options ...nats.Option) (*nats.Conn, error) {
-	return nats.Connect(b.urls, slices.Concat(b.options, []nats.Option{nats.Name("wsbroker " + purpose)}, options)...)
-}
-
 // DialForever opens a connection that waits for NATS, and never gives up on it.
 // It has no reconnect buffer: what is sent while the link is down fails at
 // once, and cannot arrive after its sender has given up.
 func (b *Bus) DialForever(purpose string, log zerolog.Logger) (*nats.Conn, error) {
 	noisy := log.Sample(&zerolog.BurstSampler{Burst: 5, Period: 10 * time.Second})
-	return b.Dial(purpose,
+	var urls []string
+	for _, e := range b.configured {
+		urls = append(urls, e.url)
+	}
+	return nats.Connect(strings.Join(urls, ","), append(b.options[:len(b.options):len(b.options)], nats.Name("wsbroker "+purpose),
 		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
 		nats.ReconnectWait(250*time.Millisecond), nats.ReconnectBufSize(-1),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			noisy.Warn().Err(err).Str("connection", purpose).Msg("NATS reported an error")
-		}))
+		}))...)
 }
 
 // Close stops the embedded server.

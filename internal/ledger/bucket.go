@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/wsbroker/wsbroker/internal/bus"
 )
 
 const (
@@ -18,6 +21,10 @@ const (
 	retryPause = 50 * time.Millisecond
 	// scanStall is how long a scan, or the creation of a bucket, may go without progress.
 	scanStall = 5 * time.Second
+
+	// The bounds on a bucket's size, where it must have one.
+	minBucketSize = 1 << 20
+	maxBucketSize = 256 << 20
 )
 
 // errConflict means that a write did not happen, because its key has moved on.
@@ -27,15 +34,18 @@ var errConflict = errors.New("the key has another revision")
 // A bucket is a JetStream key-value bucket, driven as the stream that it is. The KeyValue API would
 // never read from the leader, drop the TTL of an update, and leave a marker behind each expired key.
 type bucket struct {
-	js      jetstream.JetStream
-	name    string
-	config  jetstream.StreamConfig
-	onWrite func()
+	conn   *bus.Conn
+	name   string
+	config jetstream.StreamConfig
+	// api starts the subject of every request to JetStream, and writes that of a write, which names a domain only if there is one.
+	api, writes string
+	onWrite     func()
+	reopening   sync.Mutex
 }
 
-func newBucket(js jetstream.JetStream, purpose string, storage jetstream.StorageType, options ClusterOptions) *bucket {
+func newBucket(conn *bus.Conn, purpose string, storage jetstream.StorageType, options ClusterOptions) *bucket {
 	name := "wsbroker_" + purpose + "_" + options.Network
-	return &bucket{js: js, name: name, onWrite: options.OnWrite, config: jetstream.StreamConfig{
+	b := &bucket{conn: conn, name: name, api: jetstream.DefaultAPIPrefix, onWrite: options.OnWrite, config: jetstream.StreamConfig{
 		Name:              "KV_" + name,
 		Subjects:          []string{"$KV." + name + ".>"},
 		Storage:           storage,
@@ -47,21 +57,33 @@ func newBucket(js jetstream.JetStream, purpose string, storage jetstream.Storage
 		AllowDirect:       true,
 		AllowMsgTTL:       true,
 	}}
+	if options.Domain != "" {
+		b.api = "$JS." + options.Domain + ".API."
+		b.writes = b.api
+	}
+	return b
+}
+
+// client is good for the connection's current link only.
+func (b *bucket) client() (jetstream.JetStream, error) {
+	nc, err := b.conn.Link()
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.NewWithAPIPrefix(nc, b.api)
 }
 
 // open finds the bucket, or creates it.
 func (b *bucket) open(ctx context.Context) (*jetstream.StreamInfo, error) {
+	js, err := b.client()
+	if err != nil {
+		return nil, err
+	}
 	lookup, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	stream, err := b.js.Stream(lookup, b.config.Name)
+	stream, err := js.Stream(lookup, b.config.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		creation, cancel := context.WithTimeout(ctx, scanStall)
-		defer cancel()
-		config := b.config
-		if config.Replicas == 0 && b.js.Conn().ConnectedClusterName() != "" {
-			config.Replicas = 3
-		}
-		stream, err = b.js.CreateStream(creation, config)
+		stream, err = b.create(ctx, js)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("bucket %s: %w", b.name, err)
@@ -71,6 +93,67 @@ func (b *bucket) open(ctx context.Context) (*jetstream.StreamInfo, error) {
 		return nil, fmt.Errorf("bucket %s: %w", b.name, errNoTTL)
 	}
 	return info, nil
+}
+
+// create gives the bucket a size only where the account demands one, since a size is reserved whether it is used or not.
+func (b *bucket) create(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, scanStall)
+	defer cancel()
+	config := b.config
+	if config.Replicas == 0 {
+		config.Replicas = 1
+		// With a domain, the server at hand is not the one that would hold the bucket.
+		if js.Conn().ConnectedClusterName() != "" || b.writes != "" {
+			config.Replicas = 3
+		}
+	}
+	for {
+		stream, err := js.CreateStream(ctx, config)
+		switch code := apiErrorCode(err); {
+		case code == errCodeReplicasNeedCluster && b.config.Replicas == 0 && config.Replicas > 1:
+			config.Replicas = 1
+		case code == errCodeMaxBytesRequired && config.MaxBytes == 0:
+			account, err := js.AccountInfo(ctx)
+			if err != nil {
+				return nil, err
+			}
+			config.MaxBytes = bucketSize(account, config)
+		default:
+			return stream, err
+		}
+	}
+}
+
+// bucketSize is at most half of what the account has left.
+func bucketSize(account *jetstream.AccountInfo, config jetstream.StreamConfig) int64 {
+	tier, copies := account.Tier, int64(config.Replicas)
+	if tiered, found := account.Tiers[fmt.Sprint("R", config.Replicas)]; found {
+		tier, copies = tiered, 1
+	}
+	total, reserved, each := tier.Limits.MaxStore, tier.ReservedStore, tier.Limits.StoreMaxStreamBytes
+	if config.Storage == jetstream.MemoryStorage {
+		total, reserved, each = tier.Limits.MaxMemory, tier.ReservedMemory, tier.Limits.MemoryMaxStreamBytes
+	}
+	size := int64(maxBucketSize)
+	if total >= 0 {
+		size = min(size, (total-int64(reserved))/copies/2)
+	}
+	if each > 0 {
+		size = min(size, each)
+	}
+	return max(size, minBucketSize)
+}
+
+// reopenAfter passes on the error of a request. If the bucket may be missing, it creates it for the next one.
+func (b *bucket) reopenAfter(ctx context.Context, err error) error {
+	missing := errors.Is(err, jetstream.ErrNoStreamResponse) || apiErrorCode(err) == jetstream.JSErrCodeStreamNotFound
+	if missing && b.reopening.TryLock() {
+		defer b.reopening.Unlock()
+		if _, cause := b.open(ctx); cause != nil {
+			return explain(cause)
+		}
+	}
+	return err
 }
 
 func (b *bucket) subject(key string) string { return "$KV." + b.name + "." + key }
@@ -87,8 +170,12 @@ func (b *bucket) write(ctx context.Context, key string, r record, revision uint6
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	js, err := b.client()
+	if err != nil {
+		return 0, err
+	}
 	b.onWrite()
-	ack, err := b.js.PublishMsg(ctx, &nats.Msg{Subject: b.subject(key), Data: value}, options...)
+	ack, err := js.PublishMsg(ctx, &nats.Msg{Subject: b.writes + b.subject(key), Data: value}, options...)
 	switch code := apiErrorCode(err); {
 	case code == jetstream.JSErrCodeStreamWrongLastSequence, code == jetstream.JSErrCodeStreamWrongLastSequenceConstant:
 		return 0, errConflict

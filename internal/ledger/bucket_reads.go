@@ -83,7 +83,7 @@ func askLeader[R record](ctx context.Context, b *bucket, query messageQuery) (r 
 func (b *bucket) request(ctx context.Context, operation string, body []byte) (*nats.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return b.js.Conn().RequestWithContext(ctx, jetstream.DefaultAPIPrefix+operation, body)
+	return b.conn.RequestWithContext(ctx, b.api+operation, body)
 }
 
 // scan visits the records whose keys match, in order from a revision on. It passes over those that it cannot read.
@@ -92,7 +92,11 @@ func scan[R record](ctx context.Context, b *bucket, keys string, from uint64, vi
 	defer cancel()
 	stall := time.AfterFunc(scanStall, cancel)
 	defer stall.Stop()
-	kv, err := b.js.KeyValue(ctx, b.name)
+	js, err := b.client()
+	if err != nil {
+		return err
+	}
+	kv, err := js.KeyValue(ctx, b.name)
 	if err != nil {
 		return err
 	}

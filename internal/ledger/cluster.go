@@ -1,23 +1,25 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
+
+	"github.com/wsbroker/wsbroker/internal/bus"
+	"github.com/wsbroker/wsbroker/internal/peers"
 )
 
 // ClusterOptions says where the replicas of a deployment keep what they share.
 type ClusterOptions struct {
-	// Dial opens the ledger's own connection. The options that it is given must come last.
-	Dial func(purpose string, options ...nats.Option) (*nats.Conn, error)
+	// Bus gives the ledger a connection of its own.
+	Bus *bus.Bus
+	// Domain is the JetStream domain that holds the buckets, if it is not that of the server at hand.
+	Domain string
 	// Network is part of every bucket's name and subject, so two networks share nothing.
 	Network string
 	// Replicas is how many NATS nodes hold a bucket that this process creates.
@@ -32,13 +34,8 @@ type ClusterOptions struct {
 }
 
 func (o ClusterOptions) subject(name string) string {
-	return "wsbroker." + o.Network + ".ledger." + name
+	return peers.Subject(o.Network, "ledger."+name)
 }
-
-// errCodeReplicasNeedCluster is how a lone NATS server refuses a replicated stream.
-const errCodeReplicasNeedCluster = 10074
-
-var errNoTTL = errors.New("--cluster needs nats-server 2.11 or later, for keys that expire")
 
 // cluster is the Ledger of one replica. Its parts each decide by conditional writes alone:
 // membership says which replicas count, counts holds the slots, and tickets the spent tokens.
@@ -47,7 +44,8 @@ type cluster struct {
 	*sharedTickets
 	membership *membership
 	directory  *sharedDirectory
-	conn       *nats.Conn
+	sessions   sharedSessions
+	conn       *bus.Conn
 
 	stop      context.CancelFunc
 	running   sync.WaitGroup
@@ -61,11 +59,12 @@ func OpenCluster(ctx context.Context, options ClusterOptions) (Ledger, *Director
 	if options.OnWrite == nil {
 		options.OnWrite = func() {}
 	}
-	m := newMembership(rand.Text(), options.Log)
-	conn, err := connect(options, m)
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot connect to NATS for shared state: %w", err)
-	}
+	m := newMembership(knowsRules+rand.Text(), options.Log)
+	conn := options.Bus.Connect("ledger", bus.ConnOptions{
+		NATS:   []nats.Option{nats.PingInterval(time.Second), nats.FlusherTimeout(requestTimeout)},
+		OnUp:   func() { signal(m.wake) },
+		OnDown: m.suspend,
+	})
 	c, err := assemble(ctx, conn, m, options)
 	if err != nil {
 		conn.Close()
@@ -74,41 +73,25 @@ func OpenCluster(ctx context.Context, options ClusterOptions) (Ledger, *Director
 	return c, c.directory.Directory, nil
 }
 
-func connect(options ClusterOptions, m *membership) (*nats.Conn, error) {
-	return options.Dial("ledger",
-		nats.RetryOnFailedConnect(true),
-		nats.MaxReconnects(-1),
-		nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectWait(200*time.Millisecond),
-		nats.PingInterval(time.Second),
-		nats.MaxPingsOutstanding(3),
-		nats.FlusherTimeout(requestTimeout),
-		// A buffered write would reach JetStream long after its caller was told that it failed.
-		nats.ReconnectBufSize(-1),
-		nats.ConnectHandler(func(*nats.Conn) { signal(m.wake) }),
-		nats.ReconnectHandler(func(*nats.Conn) { signal(m.wake) }),
-		nats.DisconnectErrHandler(func(*nats.Conn, error) { m.suspend() }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { m.trouble.report(err) }),
-	)
-}
-
-func assemble(ctx context.Context, conn *nats.Conn, m *membership, options ClusterOptions) (*cluster, error) {
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return nil, err
-	}
+func assemble(ctx context.Context, conn *bus.Conn, m *membership, options ClusterOptions) (c *cluster, err error) {
 	// One bucket holds the era, the leases, the counts and the tickets, so none is lost without the
 	// others. It is in memory: live sockets can rebuild it, and a new era shuts out the old tokens.
-	m.state = newBucket(js, "state", jetstream.MemoryStorage, options)
-	if _, err := m.state.open(ctx); misconfiguration(err) != nil {
-		return nil, misconfiguration(err)
+	m.state = newBucket(conn, "state", jetstream.MemoryStorage, options)
+	directory := newBucket(conn, "directory", jetstream.FileStorage, options)
+	for _, b := range []*bucket{m.state, directory} {
+		if _, err := b.open(ctx); misconfiguration(err) != nil {
+			return nil, misconfiguration(err)
+		} else if err != nil {
+			break
+		}
 	}
 
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	c := &cluster{membership: m, conn: conn, stop: stop}
+	c = &cluster{membership: m, conn: conn, stop: stop}
+	c.sessions = sharedSessions{m, newBucket(conn, "sessions", jetstream.FileStorage, options)}
 	c.counts = newCounts(m, func(a announcement) error { return conn.Publish(options.PresenceSubject, a.encode()) })
 	if c.sharedTickets, err = newSharedTickets(life, m, conn, options); err == nil {
-		c.directory, err = newSharedDirectory(newBucket(js, "directory", jetstream.FileStorage, options), conn, options)
+		c.directory, err = newSharedDirectory(directory, c.sessions, conn, options)
 	}
 	if err != nil {
 		stop()
@@ -123,28 +106,6 @@ func assemble(ctx context.Context, conn *nats.Conn, m *membership, options Clust
 	return c, nil
 }
 
-// misconfiguration explains an error that waiting will not cure, and is nil for any other.
-func misconfiguration(err error) error {
-	switch code := apiErrorCode(err); {
-	case errors.Is(err, nats.ErrNoResponders), code == jetstream.JSErrCodeJetStreamNotEnabled,
-		code == jetstream.JSErrCodeJetStreamNotEnabledForAccount:
-		return errors.New("--cluster needs JetStream, and the NATS at --nats has none for this account: start nats-server with --jetstream")
-	case code == errCodeReplicasNeedCluster:
-		return errors.New("the NATS at --nats is a single server, which cannot replicate: set cluster_replicas to 1, or use a NATS cluster")
-	case errors.Is(err, errNoTTL):
-		return errNoTTL
-	}
-	return nil
-}
-
-// explain words an error for the log.
-func explain(err error) error {
-	if errors.Is(err, nats.ErrReconnectBufExceeded) {
-		return nats.ErrDisconnected
-	}
-	return cmp.Or(misconfiguration(err), err)
-}
-
 // Era also waits for the directory: without it, a good key would be refused and a ban missed.
 func (c *cluster) Era() (Era, error) {
 	v := c.membership.admitting()
@@ -153,6 +114,8 @@ func (c *cluster) Era() (Era, error) {
 	}
 	return Era{Secret: [32]byte(v.Secret), NotBefore: v.NotBefore}, nil
 }
+
+func (c *cluster) Sessions() SessionStore { return c.sessions }
 
 func (c *cluster) Close() error {
 	c.closeOnce.Do(func() {
@@ -170,28 +133,4 @@ func (c *cluster) Close() error {
 		c.conn.Close()
 	})
 	return nil
-}
-
-// A trouble logs a lasting fault once in a while, and its end once.
-type trouble struct {
-	log  zerolog.Logger
-	what string
-
-	mu     sync.Mutex
-	logged time.Time
-}
-
-// report takes the outcome of an attempt.
-func (t *trouble) report(err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	switch {
-	case errors.Is(err, context.Canceled):
-	case err != nil && time.Since(t.logged) > 10*time.Second:
-		t.logged = time.Now()
-		t.log.Warn().Err(explain(err)).Msg(t.what + " is unreachable")
-	case err == nil && !t.logged.IsZero():
-		t.logged = time.Time{}
-		t.log.Info().Msg(t.what + " is reachable")
-	}
 }

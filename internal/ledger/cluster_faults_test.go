@@ -173,7 +173,7 @@ func TestLostData(t *testing.T) {
 				t.Error("the account was announced offline")
 			}
 
-			_, fresh := openReplica(t, ClusterOptions{Dial: dialer(c.nats.URLs()...), Replicas: test.nodes})
+			_, fresh := openReplica(t, ClusterOptions{Bus: busTo(t, c.nats.URLs()...), Replicas: test.nodes})
 			for _, d := range []*Directory{fresh, c.directory(0), c.directory(1)} {
 				eventually(t, "the directory is whole", func() bool { return slices.Equal(d.Keys(), []Key{{ID: "kept", Account: "a"}}) })
 			}

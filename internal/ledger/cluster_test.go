@@ -18,6 +18,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
+	"github.com/wsbroker/wsbroker/internal/bus"
+	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
@@ -41,7 +43,7 @@ func startCluster(t *testing.T, nodes, replicas int) *testCluster {
 	c.heard = listen(t, urls)
 	for i := range replicas {
 		link := natstest.NewLink(t, urls[i%nodes])
-		l, directory := openReplica(t, ClusterOptions{Dial: dialer(link.URL()), OnWrite: func() { c.writes.Add(1) }})
+		l, directory := openReplica(t, ClusterOptions{Bus: busTo(t, link.URL()), OnWrite: func() { c.writes.Add(1) }})
 		c.links, c.ledgers, c.directories = append(c.links, link), append(c.ledgers, l), append(c.directories, directory)
 	}
 	c.awaitReady(t)
@@ -74,10 +76,11 @@ func openReplica(t *testing.T, options ClusterOptions) (*cluster, *Directory) {
 	return l.(*cluster), directory
 }
 
-func dialer(urls ...string) func(string, ...nats.Option) (*nats.Conn, error) {
-	return func(_ string, options ...nats.Option) (*nats.Conn, error) {
-		return nats.Connect(strings.Join(urls, ","), options...)
-	}
+func busTo(t *testing.T, urls ...string) *bus.Bus {
+	t.Helper()
+	b, err := bus.New(config.NATS{URLs: urls}, zerolog.Nop())
+	must(t, err)
+	return b
 }
 
 func awaitEra(t *testing.T, l Ledger) (era Era) {
@@ -314,8 +317,8 @@ func TestAKeyThatIsNewsIsNotTakenForDeleted(t *testing.T) {
 func TestNetworksShareNothing(t *testing.T) {
 	t.Parallel()
 	urls := natstest.Start(t, 1).URLs()
-	a, aDirectory := openReplica(t, ClusterOptions{Dial: dialer(urls...), Network: "mainnet"})
-	b, bDirectory := openReplica(t, ClusterOptions{Dial: dialer(urls...), Network: "testnet"})
+	a, aDirectory := openReplica(t, ClusterOptions{Bus: busTo(t, urls...), Network: "mainnet"})
+	b, bDirectory := openReplica(t, ClusterOptions{Bus: busTo(t, urls...), Network: "testnet"})
 	if awaitEra(t, a).Secret == awaitEra(t, b).Secret {
 		t.Error("one secret")
 	}
@@ -334,7 +337,7 @@ func TestOpenExplainsAnUnfitNATS(t *testing.T) {
 	t.Parallel()
 	plain := natstest.Run(t, &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true})
 	for want, urls := range map[string][]string{"needs JetStream": {plain.ClientURL()}, "cluster_replicas": natstest.Start(t, 1).URLs()} {
-		_, _, err := OpenCluster(t.Context(), ClusterOptions{Dial: dialer(urls...), Network: "test", Replicas: 3})
+		_, _, err := OpenCluster(t.Context(), ClusterOptions{Bus: busTo(t, urls...), Network: "test", Replicas: 3})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -345,7 +348,7 @@ func TestOpenWaitsForNATS(t *testing.T) {
 	t.Parallel()
 	link := natstest.NewLink(t, natstest.Start(t, 1).URLs()[0])
 	link.Cut()
-	l, _ := openReplica(t, ClusterOptions{Dial: dialer(link.URL())})
+	l, _ := openReplica(t, ClusterOptions{Bus: busTo(t, link.URL())})
 	if _, err := l.Era(); !errors.Is(err, ErrUnavailable) {
 		t.Fatal(err)
 	}
@@ -379,7 +382,7 @@ func TestASingleProcessMovesIntoACluster(t *testing.T) {
 	must(t, directory.PutTier(ctx, "c", "Unlimited"))
 
 	c := startCluster(t, 1, 1)
-	options := ClusterOptions{Dial: dialer(c.nats.URLs()...), Network: "test", DataDir: dataDir}
+	options := ClusterOptions{Bus: busTo(t, c.nats.URLs()...), Network: "test", DataDir: dataDir}
 	if _, _, err := OpenCluster(ctx, options); err == nil || !strings.Contains(err.Error(), "--data-dir") {
 		t.Fatalf("while the single process runs: %v", err)
 	}

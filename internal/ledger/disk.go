@@ -24,7 +24,8 @@ const (
 var (
 	entriesBucket = []byte("directory")
 	// A ticket is stored as a key alone: its expiry, so that the expired ones come first, then its ID.
-	ticketsBucket = []byte("tickets.v1")
+	ticketsBucket  = []byte("tickets.v1")
+	sessionsBucket = []byte("sessions")
 )
 
 // disk is a single process's durable state. Changes are committed in the order that they were
@@ -62,10 +63,17 @@ func openDisk(dataDir string) (*disk, error) {
 	return &disk{db: db}, nil
 }
 
+// contents is what a disk holds.
+type contents struct {
+	entries  []entry
+	tickets  []Ticket
+	sessions []SessionRecord
+}
+
 // load returns what is stored, and deletes what has expired.
-func (d *disk) load(now time.Time) (entries []entry, tickets []Ticket, err error) {
+func (d *disk) load(now time.Time) (stored contents, err error) {
 	err = d.db.Update(func(tx *bbolt.Tx) error {
-		for _, name := range [][]byte{entriesBucket, ticketsBucket} {
+		for _, name := range [][]byte{entriesBucket, ticketsBucket, sessionsBucket} {
 			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 				return err
 			}
@@ -77,22 +85,30 @@ func (d *disk) load(now time.Time) (entries []entry, tickets []Ticket, err error
 			if len(key) != 8+len(Ticket{}.ID) {
 				return errors.New("a spent token's record is damaged")
 			}
-			tickets = append(tickets, Ticket{ID: [16]byte(key[8:]), Expires: ticketExpiry(key), Durable: true})
+			stored.tickets = append(stored.tickets, Ticket{ID: [16]byte(key[8:]), Expires: ticketExpiry(key), Durable: true})
 			return nil
+		})
+		if err != nil {
+			return err
+		}
+		err = tx.Bucket(sessionsBucket).ForEach(func(_, value []byte) error {
+			r, err := decode[SessionRecord](value)
+			stored.sessions = append(stored.sessions, r)
+			return err
 		})
 		if err != nil {
 			return err
 		}
 		return tx.Bucket(entriesBucket).ForEach(func(_, value []byte) error {
 			e, err := decode[entry](value)
-			entries = append(entries, e)
+			stored.entries = append(stored.entries, e)
 			return err
 		})
 	})
 	if err != nil {
-		return nil, nil, fmt.Errorf("cannot read %s: %w", d.db.Path(), err)
+		return contents{}, fmt.Errorf("cannot read %s: %w", d.db.Path(), err)
 	}
-	return entries, tickets, nil
+	return stored, nil
 }
 
 // saveEntry waits for the commit whatever the context says, so that memory and disk agree.

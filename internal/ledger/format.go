@@ -10,7 +10,12 @@ type format struct {
 	Version int `json:"v"`
 }
 
-var currentFormat = format{Version: 1}
+var (
+	currentFormat = format{Version: 1}
+	// rulesFormat marks a record that holds what the first release would ignore, such as entitlements or an IP ban,
+	// so that it refuses the record instead.
+	rulesFormat = format{Version: 2}
+)
 
 type record interface{ version() int }
 
@@ -21,8 +26,8 @@ func decode[R record](value []byte) (R, error) {
 	if err := json.Unmarshal(value, &r); err != nil {
 		return r, err
 	}
-	if r.version() != currentFormat.Version {
-		return r, fmt.Errorf("a record has format %d, and this wsbroker reads format %d", r.version(), currentFormat.Version)
+	if r.version() < currentFormat.Version || r.version() > rulesFormat.Version {
+		return r, fmt.Errorf("a record has format %d, and this wsbroker reads up to format %d", r.version(), rulesFormat.Version)
 	}
 	return r, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/wsbroker/wsbroker/internal/bus"
 	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
@@ -38,10 +39,13 @@ func wantRecord[R record](t *testing.T, b *bucket, key string, want R) {
 
 func TestJetStreamRecordsOfFormat1AreReadWhole(t *testing.T) {
 	t.Parallel()
-	js, err := jetstream.New(dial(t, natstest.Start(t, 1).URLs()))
+	urls := natstest.Start(t, 1).URLs()
+	conn := busTo(t, urls...).Connect("test", bus.ConnOptions{})
+	defer conn.Close()
+	js, err := jetstream.New(dial(t, urls))
 	must(t, err)
 	options := ClusterOptions{Network: "test"}
-	state, directory := newBucket(js, "state", jetstream.MemoryStorage, options), newBucket(js, "directory", jetstream.FileStorage, options)
+	state, directory := newBucket(conn, "state", jetstream.MemoryStorage, options), newBucket(conn, "directory", jetstream.FileStorage, options)
 	_, stateErr := state.open(t.Context())
 	_, directoryErr := directory.open(t.Context())
 	must(t, errors.Join(stateErr, directoryErr))

@@ -32,6 +32,8 @@ type Ledger interface {
 	Seat(ctx context.Context, claim Claim) (Seat, error)
 	// Usage reports what an account holds on all replicas.
 	Usage(ctx context.Context, account string) (Usage, error)
+	// Sessions is where armed sessions are kept.
+	Sessions() SessionStore
 	// Close gives up whatever this process still holds.
 	Close() error
 }

@@ -16,6 +16,7 @@ type local struct {
 	era      Era
 	disk     *disk
 	tickets  *spentTickets
+	sessions *localSessions
 	presence PresenceFunc
 
 	stop      chan struct{}
@@ -42,7 +43,7 @@ func OpenLocal(dataDir string, presence PresenceFunc) (Ledger, *Directory, error
 		return nil, nil, err
 	}
 	now := time.Now()
-	entries, tickets, err := disk.load(now)
+	stored, err := disk.load(now)
 	if err != nil {
 		disk.close()
 		return nil, nil, err
@@ -52,7 +53,8 @@ func OpenLocal(dataDir string, presence PresenceFunc) (Ledger, *Directory, error
 	}
 	l := &local{
 		disk:     disk,
-		tickets:  newSpentTickets(tickets),
+		tickets:  newSpentTickets(stored.tickets),
+		sessions: newLocalSessions(disk, stored.sessions),
 		presence: presence,
 		stop:     make(chan struct{}),
 		ips:      map[string]*tally{},
@@ -62,13 +64,15 @@ func OpenLocal(dataDir string, presence PresenceFunc) (Ledger, *Directory, error
 	l.forgetter.Go(l.forgetExpired)
 
 	directory := newDirectory(disk.saveEntry)
-	for _, e := range entries {
+	for _, e := range stored.entries {
 		directory.apply(e)
 	}
 	return l, directory, nil
 }
 
 func (l *local) Era() (Era, error) { return l.era, nil }
+
+func (l *local) Sessions() SessionStore { return l.sessions }
 
 func (l *local) Spend(ctx context.Context, ticket Ticket) error {
 	if !l.tickets.add(ticket) {

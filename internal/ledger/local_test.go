@@ -70,7 +70,8 @@ func TestLocalForgetsExpiredTickets(t *testing.T) {
 
 	later := time.Now().Add(10 * time.Minute)
 	l.tickets.forget(later)
-	_, stored, err := l.disk.load(later)
+	contents, err := l.disk.load(later)
+	stored := contents.tickets
 	must(t, err)
 	if len(l.tickets.byID) != 1 || len(stored) != 1 || stored[0].ID != fresh.ID {
 		t.Fatalf("%d tickets in memory and %d on disk, want the fresh one", len(l.tickets.byID), len(stored))
@@ -88,10 +89,10 @@ func TestLocalRefusesADirectoryInUse(t *testing.T) {
 func TestLocalRefusesALaterFormat(t *testing.T) {
 	dataDir := t.TempDir()
 	l, _ := openLocal(t, dataDir, nil)
-	must(t, l.disk.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(entriesBucket).Put([]byte("x"), []byte(`{"v":2}`)) }))
+	must(t, l.disk.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(entriesBucket).Put([]byte("x"), []byte(`{"v":3}`)) }))
 	must(t, l.Close())
 	_, _, err := OpenLocal(dataDir, nil)
-	if err == nil || !strings.Contains(err.Error(), "format 2") || !strings.Contains(err.Error(), filepath.Join(dataDir, diskFile)) {
+	if err == nil || !strings.Contains(err.Error(), "format 3") || !strings.Contains(err.Error(), filepath.Join(dataDir, diskFile)) {
 		t.Fatal(err)
 	}
 }

@@ -178,6 +178,7 @@ func (m *membership) join(ctx context.Context) error {
 	if revision == 0 || m.rewound && r.sameEra(&m.last.roster) {
 		r = newRoster(time.Now(), m.last.Members)
 	}
+	r.Version = max(r.Version, m.last.Version)
 	p := counted
 	if m.last.Secret != nil {
 		p = returning

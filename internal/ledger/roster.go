@@ -8,7 +8,12 @@ import (
 	"time"
 )
 
-const rosterKey = "roster"
+const (
+	rosterKey = "roster"
+	// knowsRules starts the name of a member that reads rulesFormat. It is in the name because a replica of the
+	// first release drops the fields that it does not know when it rewrites the roster.
+	knowsRules = "v2-"
+)
 
 // The roster names the era and the replicas that hold a lease in it. Lease numbers are never
 // reused, so even an old copy is right about those that it shows to have ended.

@@ -7,21 +7,29 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/wsbroker/wsbroker/internal/bus"
 )
 
-// tailLimit is how far behind a replica may be and still catch up with one read for each entry.
-const tailLimit = 64
+const (
+	// tailLimit is how far behind a replica may be and still catch up with one read for each entry.
+	tailLimit = 64
+	// writeBackers is few enough that a new entry does not queue for long behind the old ones.
+	writeBackers = 16
+)
 
 // sharedDirectory keeps a Directory and a bucket alike. It polls, and a writer prompts the others
 // to poll at once: a watch would stay deaf for many seconds after its NATS node died.
 type sharedDirectory struct {
 	*Directory
 	bucket  *bucket
-	conn    *nats.Conn
+	conn    *bus.Conn
 	options ClusterOptions
 	trouble trouble
 	wake    chan struct{}
@@ -33,11 +41,14 @@ type sharedDirectory struct {
 	// inherited is the directory of the single process that last used the data directory.
 	inherited     []entry
 	inheritedFile string
+	// inheritedSessions is what that process left armed. They go to sessions, where they are nobody's, and so fire.
+	inheritedSessions []SessionRecord
+	sessions          sharedSessions
 }
 
-func newSharedDirectory(b *bucket, conn *nats.Conn, options ClusterOptions) (*sharedDirectory, error) {
+func newSharedDirectory(b *bucket, sessions sharedSessions, conn *bus.Conn, options ClusterOptions) (*sharedDirectory, error) {
 	d := &sharedDirectory{
-		bucket: b, conn: conn, options: options,
+		bucket: b, sessions: sessions, conn: conn, options: options,
 		trouble: trouble{log: options.Log, what: "the shared directory"},
 		wake:    make(chan struct{}, 1),
 	}
@@ -46,8 +57,19 @@ func newSharedDirectory(b *bucket, conn *nats.Conn, options ClusterOptions) (*sh
 	if err := d.readInheritance(); err != nil {
 		return nil, err
 	}
-	_, err := conn.Subscribe(options.subject("directory"), func(*nats.Msg) { signal(d.wake) })
+	_, err := conn.Subscribe(options.subject("directory"), d.prompted)
 	return d, err
+}
+
+// prompted hears that a replica has written an entry. It reads that one at once, since a poll may be busy for
+// seconds with a bucket that was lost. The first release names no entry.
+func (d *sharedDirectory) prompted(msg *nats.Msg) {
+	if key := string(msg.Data); key != "" {
+		if e, revision, err := read[entry](context.Background(), d.bucket, key); err == nil && revision > 0 {
+			d.learn(e)
+		}
+	}
+	signal(d.wake)
 }
 
 func (d *sharedDirectory) follow(ctx context.Context) {
@@ -118,15 +140,42 @@ func (d *sharedDirectory) reconcile(ctx context.Context) error {
 		e.Stamp = 1
 		d.learn(e)
 	}
-	for _, e := range d.all() {
-		if e.Stamp > stamps[e.entryID] {
-			if _, err := d.store(ctx, e, false); err != nil {
-				return err
-			}
-		}
+	lost := slices.DeleteFunc(d.all(), func(e entry) bool { return e.Stamp <= stamps[e.entryID] })
+	if err := d.writeBack(ctx, lost); err != nil {
+		return err
+	}
+	if err := d.sessions.inherit(ctx, d.inheritedSessions); err != nil {
+		return err
 	}
 	d.seen = seen
 	return d.retireInheritance()
+}
+
+// writeBack stores entries side by side. Keys go last: a replica that starts meanwhile had better miss a key than a ban.
+func (d *sharedDirectory) writeBack(ctx context.Context, entries []entry) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	queue := make(chan entry)
+	var writers sync.WaitGroup
+	for range min(len(entries), writeBackers) {
+		writers.Go(func() {
+			for e := range queue {
+				if _, err := d.store(ctx, e, false); err != nil {
+					fail(err)
+				}
+			}
+		})
+	}
+	for _, keys := range []bool{false, true} {
+		for _, e := range entries {
+			if e.Kind == kindKey == keys && ctx.Err() == nil {
+				queue <- e
+			}
+		}
+	}
+	close(queue)
+	writers.Wait()
+	return context.Cause(ctx)
 }
 
 func (d *sharedDirectory) fetch(ctx context.Context, id entryID) error {
@@ -144,7 +193,7 @@ func (d *sharedDirectory) saveShared(ctx context.Context, e entry) (entry, error
 	for {
 		stored, err := d.store(ctx, e, true)
 		if err == nil {
-			_ = d.conn.Publish(d.options.subject("directory"), nil) // The next poll will do instead.
+			_ = d.conn.Publish(d.options.subject("directory"), []byte(e.storageKey())) // The next poll will do instead.
 			return stored, nil
 		}
 		if !pause(ctx, retryPause) {
@@ -157,7 +206,7 @@ func (d *sharedDirectory) saveShared(ctx context.Context, e entry) (entry, error
 func (d *sharedDirectory) store(ctx context.Context, e entry, isNew bool) (entry, error) {
 	for {
 		stored, revision, err := read[entry](ctx, d.bucket, e.storageKey())
-		if err != nil || !isNew && stored.Stamp >= e.Stamp {
+		if err != nil || !isNew && stored.Stamp >= e.Stamp || e.outdatedBy(stored) {
 			return stored, err
 		}
 		e.Stamp = max(e.Stamp, stored.Stamp+1)
@@ -176,8 +225,8 @@ func (d *sharedDirectory) readInheritance() error {
 	if err != nil {
 		return err
 	}
-	d.inherited, _, err = disk.load(time.Now())
-	d.inheritedFile = path
+	stored, err := disk.load(time.Now())
+	d.inherited, d.inheritedSessions, d.inheritedFile = stored.entries, stored.sessions, path
 	return errors.Join(err, disk.close())
 }
 
@@ -191,6 +240,6 @@ func (d *sharedDirectory) retireInheritance() error {
 		return err
 	}
 	d.options.Log.Info().Int("entries", len(d.inherited)).Str("kept_as", retired).Msg("moved keys, tiers and bans into the cluster")
-	d.inherited, d.inheritedFile = nil, ""
+	d.inherited, d.inheritedSessions, d.inheritedFile = nil, nil, ""
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/wsbroker/wsbroker/internal/bus"
 )
 
 const (
@@ -32,7 +34,7 @@ type ticketRecord struct {
 type sharedTickets struct {
 	life     context.Context
 	members  *membership
-	conn     *nats.Conn
+	conn     *bus.Conn
 	options  ClusterOptions
 	door     chan struct{}
 	attempts atomic.Uint64
@@ -41,7 +43,7 @@ type sharedTickets struct {
 	refunding map[string]int
 }
 
-func newSharedTickets(life context.Context, m *membership, conn *nats.Conn, options ClusterOptions) (*sharedTickets, error) {
+func newSharedTickets(life context.Context, m *membership, conn *bus.Conn, options ClusterOptions) (*sharedTickets, error) {
 	t := &sharedTickets{
 		life: life, members: m, conn: conn, options: options,
 		door:      make(chan struct{}, concurrentSpends),

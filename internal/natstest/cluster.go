@@ -12,7 +12,11 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-const patience = time.Minute
+const (
+	patience = time.Minute
+	// lameDuckGrace is how long a node in lame-duck mode waits before it closes the clients that are left.
+	lameDuckGrace = 2 * time.Second
+)
 
 // A Cluster is one or more NATS nodes with JetStream, in this process.
 // A node keeps its address and its store when it is stopped and started.
@@ -64,6 +68,8 @@ func (c *Cluster) Restart(i int) {
 		ServerName: fmt.Sprint("n", i), Host: "127.0.0.1", Port: server.RANDOM_PORT,
 		JetStream: true, StoreDir: n.store, JetStreamMaxMemory: 1 << 30, JetStreamMaxStore: 1 << 30,
 		NoSigs: true, NoLog: true,
+		// A negative grace period is the server's way to allow one this short.
+		LameDuckGracePeriod: -lameDuckGrace, LameDuckDuration: lameDuckGrace + time.Second/2,
 	}
 	if len(c.nodes) > 1 {
 		// Nothing is advertised but the links, so nobody finds a way around them.
@@ -92,6 +98,13 @@ func (c *Cluster) Stop(i int) {
 	n.server = nil
 	n.client.Redirect("")
 	n.route.Redirect("")
+}
+
+// LameDuck stops a node as a rolling restart does: it refuses new clients, tells those that it has to leave,
+// and shuts down when they have or the grace period is over. Follow it with Restart and AwaitHealthy.
+func (c *Cluster) LameDuck(i int) {
+	c.nodes[i].server.LameDuckShutdown()
+	c.Stop(i)
 }
 
 // Kill stops a node with no last words: its routes are closed first, so the others must elect.

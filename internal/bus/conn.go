@@ -1,0 +1,189 @@
+package bus
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+)
+
+// A Conn is a connection that outlives its links. It dials again whatever closed the last one, where the NATS
+// client gives up for good on most errors that a server sends. It buffers nothing: what is sent while it is down
+// fails with nats.ErrConnectionClosed, and cannot arrive after its sender has given up.
+//
+// Its methods are those of nats.Conn, and are safe for concurrent use.
+type Conn struct {
+	bus     *Bus
+	purpose string
+	options ConnOptions
+	log     zerolog.Logger
+	// queue is the queue group of every subscription, so that a message comes once while two links overlap.
+	queue string
+
+	link    atomic.Pointer[nats.Conn] // nil until the first
+	fault   atomic.Pointer[fault]     // nil while all is well
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu            sync.Mutex
+	subscriptions map[*Subscription]struct{}
+}
+
+// ConnOptions adjusts a Conn.
+type ConnOptions struct {
+	// NATS applies to each link. It must set no handlers.
+	NATS []nats.Option
+	// OnUp and OnDown, if set, are called when a link is made and lost. They must not block.
+	OnUp, OnDown func()
+}
+
+// A fault is why a Conn cannot do its job.
+type fault struct {
+	err   error
+	since time.Time
+}
+
+// Connect returns after its first attempt, whether or not that worked. The caller must Close the Conn.
+func (b *Bus) Connect(purpose string, options ConnOptions) *Conn {
+	ctx, stop := context.WithCancel(context.Background())
+	c := &Conn{
+		bus: b, purpose: purpose, options: options, queue: rand.Text(), stop: stop,
+		log:           sampled(b.log.With().Str("connection", purpose).Logger()),
+		subscriptions: map[*Subscription]struct{}{},
+	}
+	first := c.dial()
+	c.running.Go(func() { c.keep(ctx, first) })
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.conns = append(b.conns, c)
+	return c
+}
+
+// Fault names a Conn that is denied a subscription, or has been down for longer than grace. It is nil if none is.
+func (b *Bus) Fault(grace time.Duration) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, c := range b.conns {
+		if f := c.fault.Load(); f != nil && (errors.Is(f.err, nats.ErrPermissionViolation) || time.Since(f.since) >= grace) {
+			return fmt.Errorf("the %s connection to NATS: %w", c.purpose, f.err)
+		}
+	}
+	return nil
+}
+
+// Close sends what has been published, and ends the connection.
+func (c *Conn) Close() {
+	c.stop()
+	c.running.Wait()
+	c.bus.mu.Lock()
+	defer c.bus.mu.Unlock()
+	c.bus.conns = slices.DeleteFunc(c.bus.conns, func(other *Conn) bool { return other == c })
+}
+
+// Link returns the current link, for calls that Conn lacks. Use it at once, and do not subscribe on it for long.
+func (c *Conn) Link() (*nats.Conn, error) {
+	if nc := c.link.Load(); nc != nil && nc.IsConnected() {
+		return nc, nil
+	}
+	return nil, nats.ErrConnectionClosed
+}
+
+// IsConnected reports whether there is a link.
+func (c *Conn) IsConnected() bool {
+	_, err := c.Link()
+	return err == nil
+}
+
+// NewInbox returns a subject for replies.
+func (c *Conn) NewInbox() string { return c.bus.inboxPrefix + "." + rand.Text() }
+
+// Publish sends a message.
+func (c *Conn) Publish(subject string, data []byte) error {
+	return c.PublishMsg(&nats.Msg{Subject: subject, Data: data})
+}
+
+// PublishMsg sends a message with headers or a reply subject.
+func (c *Conn) PublishMsg(msg *nats.Msg) error {
+	nc := c.link.Load()
+	if nc == nil {
+		return nats.ErrConnectionClosed
+	}
+	return nc.PublishMsg(msg)
+}
+
+// RequestWithContext sends a request, and waits for its first reply.
+func (c *Conn) RequestWithContext(ctx context.Context, subject string, data []byte) (*nats.Msg, error) {
+	nc, err := c.Link()
+	if err != nil {
+		return nil, err
+	}
+	return nc.RequestWithContext(ctx, subject, data)
+}
+
+// FlushTimeout returns when the server has everything that was published.
+func (c *Conn) FlushTimeout(timeout time.Duration) error {
+	nc, err := c.Link()
+	if err != nil {
+		return err
+	}
+	return nc.FlushTimeout(timeout)
+}
+
+// A Subscription follows its Conn from link to link.
+type Subscription struct {
+	conn    *Conn
+	subject string
+	handler nats.MsgHandler
+	// handling keeps two links from calling the handler at once.
+	handling sync.Mutex
+	// attached is one for each open link, and is guarded by conn.mu.
+	attached []*nats.Subscription
+}
+
+// Subscribe calls handler with each message, one at a time. It works while the Conn is down.
+func (c *Conn) Subscribe(subject string, handler nats.MsgHandler) (*Subscription, error) {
+	s := &Subscription{conn: c, subject: subject, handler: handler}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if nc := c.link.Load(); nc != nil {
+		if err := s.attach(nc); err != nil && !nc.IsClosed() {
+			return nil, err
+		}
+	}
+	c.subscriptions[s] = struct{}{}
+	return s, nil
+}
+
+func (s *Subscription) attach(nc *nats.Conn) error {
+	sub, err := nc.QueueSubscribe(s.subject, s.conn.queue, func(msg *nats.Msg) {
+		s.handling.Lock()
+		defer s.handling.Unlock()
+		s.handler(msg)
+	})
+	if err != nil {
+		return err
+	}
+	s.attached = append(slices.DeleteFunc(s.attached, func(old *nats.Subscription) bool { return !old.IsValid() }), sub)
+	return nil
+}
+
+// Unsubscribe ends the subscription. Its handler may still be called for a moment.
+func (s *Subscription) Unsubscribe() error {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	delete(s.conn.subscriptions, s)
+	var err error
+	for _, sub := range s.attached {
+		if sub.IsValid() {
+			err = errors.Join(err, sub.Unsubscribe())
+		}
+	}
+	return err
+}

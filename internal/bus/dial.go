@@ -1,0 +1,94 @@
+package bus
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/url"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+)
+
+// maxDiscovered bounds the remembered servers, whose addresses can change at every restart.
+const maxDiscovered = 32
+
+// An endpoint is one server to try.
+type endpoint struct {
+	url string
+	// tlsName is the name to expect in the certificate of a server that was advertised by its IP.
+	tlsName string
+}
+
+// Dial opens one connection, named for its purpose, which ends when its link does. It tries the configured
+// servers, then those that any connection has been told of. It never picks one in lame-duck mode, since
+// a server stops listening before it tells its clients to leave.
+func (b *Bus) Dial(purpose string, options ...nats.Option) (*nats.Conn, error) {
+	var failure error
+	for _, e := range b.endpoints() {
+		remember := func(nc *nats.Conn) { b.remember(nc, e) }
+		own := []nats.Option{nats.Name("wsbroker " + purpose), nats.NoReconnect(), nats.DiscoveredServersHandler(remember), e.expectName}
+		nc, err := nats.Connect(e.url, slices.Concat(b.options, own, options)...)
+		if err == nil {
+			remember(nc)
+			return nc, nil
+		}
+		// A server that answers and refuses says more than one that is down.
+		if failure == nil || errors.Is(failure, nats.ErrNoServers) {
+			failure = err
+		}
+	}
+	return nil, explainDial(failure)
+}
+
+func explainDial(err error) error {
+	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "read" && failed.Timeout() {
+		return errors.Join(err, errors.New("the server sent no greeting: if it has handshake_first, set nats.tls_first"))
+	}
+	return err
+}
+
+func (e endpoint) expectName(o *nats.Options) error {
+	if e.tlsName != "" {
+		o.TLSConfig = &tls.Config{ServerName: e.tlsName, MinVersion: tls.VersionTLS12}
+	}
+	return nil
+}
+
+func (b *Bus) endpoints() []endpoint {
+	configured := slices.Clone(b.configured)
+	rand.Shuffle(len(configured), func(i, j int) { configured[i], configured[j] = configured[j], configured[i] })
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return append(configured, b.discovered...)
+}
+
+// remember notes the servers that nc, which was dialled at via, has been told of.
+func (b *Bus) remember(nc *nats.Conn, via endpoint) {
+	current, err := url.Parse(nc.ConnectedUrl())
+	if err != nil || current.Host == "" {
+		return
+	}
+	var named []endpoint
+	for _, address := range nc.DiscoveredServers() {
+		peer, err := url.Parse(address)
+		if err != nil {
+			continue
+		}
+		peer.User = current.User
+		e := endpoint{url: peer.String()}
+		if net.ParseIP(peer.Hostname()) != nil && net.ParseIP(current.Hostname()) == nil || via.tlsName != "" {
+			e.tlsName = cmp.Or(via.tlsName, current.Hostname())
+		}
+		if !slices.Contains(b.configured, e) {
+			named = append(named, e)
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	earlier := slices.DeleteFunc(b.discovered, func(e endpoint) bool { return slices.Contains(named, e) })
+	b.discovered = append(named, earlier...)
+	b.discovered = b.discovered[:min(len(b.discovered), maxDiscovered)]
+}

@@ -1,0 +1,249 @@
+package cancel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wsbroker/wsbroker/internal/ledger"
+)
+
+// A phase is what this replica is doing about a session. The store may be a step behind.
+type phase int32
+
+const (
+	// claiming is being armed, taken over or adopted.
+	claiming phase = iota
+	attached
+	waiting
+	firing
+	// answered is being struck from the store.
+	answered
+	over
+)
+
+// errMoved means that the session is no longer this claim's to change.
+var errMoved = errors.New("the session has moved on")
+
+// A Loss is why a socket no longer has its session.
+type Loss int
+
+const (
+	// TakenOver means that another socket of the account asked for the session.
+	TakenOver Loss = iota + 1
+	// LeaseLost means that this replica lost its lease, and the session has fired.
+	LeaseLost
+)
+
+// A Session is one socket's claim on an armed session. It is safe for concurrent use. The socket must end it
+// with Fire, Release or Disarm. Those do nothing once it is ended or lost.
+type Session struct {
+	registry           *Registry
+	id, account, claim string
+	lease              uint64
+	lost               func(Loss)
+	// parked is closed when the store has been told that the session is waiting.
+	parked chan struct{}
+
+	// writing orders this claim's writes, and guards revision and stored.
+	writing  sync.Mutex
+	revision uint64
+	stored   ledger.SessionState
+
+	// mu is held for reading while a command is sent, so no command can follow a change of phase.
+	mu       sync.RWMutex
+	phase    atomic.Int32
+	timeout  time.Duration
+	reason   string
+	deadline time.Time
+	timer    *time.Timer
+}
+
+// ID is the session's.
+func (s *Session) ID() string { return s.id }
+
+// SetTimeout changes how long Release waits for a takeover.
+func (s *Session) SetTimeout(timeout time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timeout = timeout
+}
+
+// Live reports whether the session's commands may be sent: it is this socket's, and this replica is sure of its lease.
+func (s *Session) Live() bool {
+	lease, sure := s.registry.Store.Lease()
+	return sure && lease.Number == s.lease && s.is(attached)
+}
+
+// IfLive calls send if the session is Live, and keeps it from firing or moving meanwhile. send must not call the Session.
+func (s *Session) IfLive(send func()) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if !s.Live() {
+		return false
+	}
+	send()
+	return true
+}
+
+// Fire asks the backend to cancel the session's orders, until it answers. It waits only for an IfLive in progress.
+func (s *Session) Fire(reason string) { s.fire(attached, reason) }
+
+// Release fires the session after its timeout, unless a socket takes it over. That holds if this process exits meanwhile.
+// It waits only for an IfLive in progress.
+func (s *Session) Release(reason string) { s.release(reason) }
+
+// Disarm ends the session without firing, and its ID may be armed again. After ledger.ErrUnavailable it is still
+// this socket's, and may or may not fire. It gives ErrEnded if the session is no longer this socket's.
+func (s *Session) Disarm(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if !s.is(attached) {
+		return ErrEnded
+	}
+	if err := s.store(ctx, ledger.SessionEnded); errors.Is(err, errMoved) {
+		return ErrEnded
+	} else if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.is(attached) {
+		return ErrEnded
+	}
+	s.forgetLocked()
+	return nil
+}
+
+func (s *Session) is(p phase) bool { return phase(s.phase.Load()) == p }
+
+func (s *Session) enter(p phase) { s.phase.Store(int32(p)) }
+
+// release reports whether the session was attached.
+func (s *Session) release(reason string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.is(attached) {
+		return false
+	}
+	s.reason, s.deadline = reason, time.Now().Add(s.timeout)
+	s.enter(waiting)
+	s.registry.spawn(s.park)
+	return true
+}
+
+// park stores a waiting session, and sets its timer.
+func (s *Session) park() {
+	defer close(s.parked)
+	if s.storeEventually(ledger.SessionWaiting) {
+		s.awaitDeadline()
+	}
+}
+
+func (s *Session) awaitDeadline() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.is(waiting) {
+		s.timer = time.AfterFunc(time.Until(s.deadline), func() { s.registry.spawn(s.expire) })
+	}
+}
+
+// expire fires a session that has no socket. Whether it or a takeover came first is the store's decision.
+func (s *Session) expire() {
+	if s.storeEventually(ledger.SessionFiring) {
+		s.fire(waiting, "")
+	}
+}
+
+func (s *Session) forget() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forgetLocked()
+}
+
+func (s *Session) forgetLocked() {
+	if s.is(firing) {
+		s.registry.countUnanswered(s.account, -1)
+	}
+	s.enter(over)
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	s.registry.mu.Lock()
+	defer s.registry.mu.Unlock()
+	if s.registry.sessions[s.claim] == s {
+		delete(s.registry.sessions, s.claim)
+	}
+}
+
+func (s *Session) record(state ledger.SessionState) ledger.SessionRecord {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return ledger.SessionRecord{ID: s.id, Account: s.account, State: state, Claim: s.claim, Holder: s.lease, Reason: s.reason, Deadline: s.deadline}
+}
+
+// storeEventually is store for as long as the Registry is open. It forgets a session that has moved on.
+func (s *Session) storeEventually(state ledger.SessionState) (stored bool) {
+	r := s.registry
+	for r.life.Err() == nil {
+		r.writes <- struct{}{}
+		ctx, cancel := context.WithTimeout(r.life, callTimeout)
+		err := s.store(ctx, state)
+		cancel()
+		<-r.writes
+		switch {
+		case err == nil:
+			return true
+		case errors.Is(err, errMoved):
+			s.forget()
+			return false
+		case r.life.Err() == nil:
+			r.noisy.Warn().Err(err).Msg("cannot store an armed session; trying again")
+		}
+	}
+	return false
+}
+
+// store moves the session forward to a state. It gives errMoved, or ledger.ErrUnavailable once ctx has ended.
+func (s *Session) store(ctx context.Context, state ledger.SessionState) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	for {
+		if s.is(over) || s.stored > state {
+			return errMoved
+		}
+		revision, err := s.registry.Store.Write(ctx, s.record(state), s.revision)
+		if err == nil {
+			s.revision, s.stored = revision, state
+			return nil
+		}
+		if errors.Is(err, ledger.ErrConflict) {
+			if err = s.catchUp(ctx, state); err == nil {
+				continue
+			}
+		}
+		if errors.Is(err, errMoved) {
+			return err
+		}
+		if !pause(ctx, retryPause) {
+			return fmt.Errorf("%w: %w", ledger.ErrUnavailable, err)
+		}
+	}
+}
+
+// catchUp finds out why a write lost. One of this claim's own that timed out may have been stored after all.
+func (s *Session) catchUp(ctx context.Context, wanted ledger.SessionState) error {
+	stored, revision, err := s.registry.Store.Read(ctx, s.id)
+	if err != nil {
+		return err
+	}
+	// An absent session was lost with its bucket, and must still fire.
+	if revision > 0 && (stored.Claim != s.claim || stored.State > wanted) {
+		return errMoved
+	}
+	s.revision = revision
+	return nil
+}

@@ -27,6 +27,8 @@ type key struct {
 	Scope  policy.Scope `json:"s"`
 	Owner  string       `json:"o,omitempty"`
 	Market string       `json:"m,omitempty"`
+	// Standing marks a budget that holds, so that a reload cannot mix it with a rate of the same name.
+	Standing bool `json:"standing,omitempty"`
 }
 
 // shared reports whether the tally is kept on every replica.
@@ -36,8 +38,8 @@ func (k *key) shared() bool {
 
 // A draw is an operation's weight in one tally.
 type draw struct {
-	key   key
-	scope policy.Scope
+	key    key
+	budget *policy.Budget
 	size
 	tokens float64
 	shard  uint8
@@ -58,7 +60,7 @@ func sizeOf(s *policy.Size) size {
 
 // resolve finds the tally and size that a budget has for the caller, and reports whether it applies.
 func (c *Caller) resolve(b *policy.Budget, d *draw) bool {
-	d.key, d.scope, d.size = key{Budget: b.Name, Scope: b.Scope}, b.Scope, sizeOf(&b.Size)
+	d.key, d.budget, d.size = key{Budget: b.Name, Scope: b.Scope, Standing: b.Holds != ""}, b, sizeOf(&b.Size)
 	if b.Scope.ByMarket() {
 		// Calls that name no market share one tally.
 		d.key.Market = c.Market
@@ -85,8 +87,8 @@ func (c *Caller) resolve(b *policy.Budget, d *draw) bool {
 	case policy.ScopeIP, policy.ScopeIPMarket:
 		d.key.Owner = c.IP
 		if c.IP == "" && b.Unresolved.Capacity != 0 {
-			d.size = sizeOf(&b.Unresolved)
-			return b.Unresolved.Capacity != policy.Unlimited
+			d.key.Budget, d.size = b.Unresolved.Pool, sizeOf(&b.Unresolved.Size)
+			return b.Unresolved.Capacity != policy.Unlimited && (c.Account == "" || !b.Unresolved.ExemptAccounts)
 		}
 		// Strangers with no known IP share one tally. Accounts are not made to.
 		return c.IP != "" || c.Account == ""
@@ -94,21 +96,24 @@ func (c *Caller) resolve(b *policy.Budget, d *draw) bool {
 	return d.key.Owner != ""
 }
 
-// plan fills room with what op takes from each budget that applies, capped at its capacity.
+// plan fills room with what op takes from each budget that applies.
 func (c *Caller) plan(room *[policy.MaxBudgets]draw, op policy.Operation, items int) []draw {
 	n := 0
 	for i := range op.Parts {
 		part, d := &op.Parts[i], &room[n]
-		if budget := c.Tier.Budget(part.Budget); budget == nil || !c.resolve(budget, d) {
+		if budget := c.Tier.Budget(part.Budget); budget == nil || !c.resolve(budget, d) || inherits(budget, &d.key) {
 			continue
 		}
 		// A tier may send two parts to one budget.
 		first := 0
-		for room[first].key.Budget != d.key.Budget {
+		for room[first].key != d.key {
 			first++
 		}
 		n, d = max(n, first+1), &room[first]
-		d.tokens = min(d.tokens+float64(part.Weight.Of(items)), d.capacity)
+		d.tokens += float64(part.Weight.Of(items))
+		if !d.budget.RefuseOversize && !d.key.Standing {
+			d.tokens = min(d.tokens, d.capacity)
+		}
 	}
 	return room[:n]
 }

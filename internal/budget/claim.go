@@ -89,6 +89,7 @@ type Pending struct {
 	meter  *Meter
 	draws  []draw
 	claims []*claim
+	hold   *Hold
 	// now is the caller's clock at the charge, and began is the real one.
 	now, began time.Time
 }
@@ -96,8 +97,18 @@ type Pending struct {
 // Settle waits for the peers, until confirmTimeout after the charge began, then
 // lets its claims stand or gives them all back. It must be called exactly once.
 func (p *Pending) Settle() Result {
+	p.meter.exchange.await(p.claims[0].round, confirmTimeout-time.Since(p.began))
+	result := p.judge()
+	if result.Refused() {
+		p.hold.Release()
+	} else {
+		result.Hold = p.hold
+	}
+	return result
+}
+
+func (p *Pending) judge() Result {
 	m, draws, claims := p.meter, p.draws, p.claims
-	m.exchange.await(claims[0].round, confirmTimeout-time.Since(p.began))
 	now := p.now.Add(time.Since(p.began))
 	defer m.table.close(draws, m.table.open(draws, now.UnixNano()))
 	lost := func(i int) bool { return draws[i].tokens > 0 && claims[i].room+claims[i].owed < -epsilon }
@@ -112,9 +123,8 @@ func (p *Pending) Settle() Result {
 	var result Result
 	for i := range draws {
 		d := &draws[i]
-		if d.tokens > 0 && (d.window == 0 || d.tally.windowEnd == claims[i].windowEnd) {
-			d.tally.used = max(0, d.tally.used-d.tokens)
-			m.exchange.report(d, record{Tokens: -d.tokens})
+		if d.window == 0 || d.tally.windowEnd == claims[i].windowEnd {
+			m.giveBack(d)
 		}
 		if lost(i) {
 			m.refuse(d, &result)
@@ -139,6 +149,10 @@ func (t *table) apply(now time.Time, from string, r *record, late time.Duration)
 	d := draw{key: r.key}
 	s.load(&d, now.UnixNano())
 	defer s.store(&d)
+	if r.Standing {
+		s.setLevel(&d, from, r, now)
+		return
+	}
 	held := &d.tally
 	if r.Penalty > 0 {
 		held.penaltyEnd = max(held.penaltyEnd, held.at+int64(r.Penalty-late))

@@ -42,6 +42,8 @@ type message struct {
 	Records  []record          `json:"records,omitempty"`
 	Round    uint64            `json:"round,omitempty"`
 	Confirms map[string]uint64 `json:"confirms,omitempty"`
+	// Ended names leases, given by some other replica, that this one was told to end.
+	Ended []string `json:"ended,omitempty"`
 	// Urgent asks for confirmation without lingering.
 	Urgent  bool `json:"urgent,omitempty"`
 	Leaving bool `json:"leaving,omitempty"`
@@ -60,13 +62,17 @@ type record struct {
 	Penalty time.Duration `json:"penalty,omitempty"`
 	// For names a replica that has just joined. Tokens is then all that the tally holds.
 	For string `json:"for,omitempty"`
+	// Level is all that the sender holds of a standing budget. Such a record has no
+	// Tokens, so a replica that predates standing budgets passes over it.
+	Level float64 `json:"level,omitempty"`
 }
 
 // An exchange keeps a table in step with the other replicas'. A nil exchange has no peers.
 type exchange struct {
-	id    string
-	table *table
-	link  Link
+	id     string
+	table  *table
+	leases *leases
+	link   Link
 
 	wake, urge chan struct{}
 	joined     chan string
@@ -75,6 +81,7 @@ type exchange struct {
 	mu       sync.Mutex
 	peers    map[string]*peer
 	queue    []record
+	ended    []string
 	round    uint64 // the round that the queue will be sent in
 	urgent   bool
 	clock    int64
@@ -85,7 +92,7 @@ type exchange struct {
 // those per socket and per process. Call it before the meter's first use.
 func (m *Meter) Share(link Link) (stop func(), err error) {
 	e := &exchange{
-		id: rand.Text()[:12], table: &m.table, link: link,
+		id: rand.Text()[:12], table: &m.table, leases: &m.leases, link: link,
 		wake: make(chan struct{}, 1), urge: make(chan struct{}, 1), joined: make(chan string, maxPeers), done: make(chan struct{}),
 		peers: map[string]*peer{}, round: 1, progress: make(chan struct{}),
 	}
@@ -96,7 +103,7 @@ func (m *Meter) Share(link Link) (stop func(), err error) {
 	m.exchange = e
 	var running sync.WaitGroup
 	running.Go(e.sendRounds)
-	running.Go(e.briefNewcomers)
+	running.Go(e.briefPeers)
 	return sync.OnceFunc(func() {
 		stopListening()
 		close(e.done)
@@ -117,8 +124,31 @@ func (e *exchange) report(d *draw, r record) {
 func (e *exchange) enqueue(d *draw, r record) {
 	if d.key.shared() && len(e.peers) > 0 && len(e.queue) < maxQueued {
 		r.key, r.At, r.Rate, r.WindowEnd = d.key, d.tally.at, d.tally.rate, d.tally.windowEnd
+		if d.key.Standing {
+			r.Tokens, r.WindowEnd, r.Level = 0, 0, d.tally.own
+		}
 		e.queue = append(e.queue, r)
 		signal(e.wake)
+	}
+}
+
+// sendNow sends the queue without lingering, if it may hold a record of k.
+func (e *exchange) sendNow(k *key) {
+	if e != nil && k.shared() {
+		signal(e.urge)
+	}
+}
+
+// endLease asks the replica that gave a lease to end it.
+func (e *exchange) endLease(id string) {
+	if e == nil {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.ended) < recordsPerMessage {
+		e.ended = append(e.ended, id)
+		signal(e.urge)
 	}
 }
 
@@ -159,11 +189,11 @@ func (e *exchange) sendRounds() {
 func (e *exchange) flush(leaving bool) {
 	e.mu.Lock()
 	maps.DeleteFunc(e.peers, func(_ string, p *peer) bool { return time.Since(p.heard) > peerLease })
-	last := message{Records: e.queue, Round: e.round, Confirms: map[string]uint64{}, Urgent: e.urgent, Leaving: leaving}
+	last := message{Records: e.queue, Round: e.round, Confirms: map[string]uint64{}, Ended: e.ended, Urgent: e.urgent, Leaving: leaving}
 	for id, p := range e.peers {
 		last.Confirms[id] = p.seen
 	}
-	e.queue, e.urgent = nil, false
+	e.queue, e.ended, e.urgent = nil, nil, false
 	e.round++
 	e.mu.Unlock()
 
@@ -196,9 +226,13 @@ func (e *exchange) receive(data []byte) {
 		return
 	}
 	for i := range m.Records {
-		if r := &m.Records[i]; r.shared() && r.Rate >= 0 && (r.For == "" || r.For == e.id) {
+		if r := &m.Records[i]; r.shared() && r.Rate >= 0 && r.Level >= 0 && (r.For == "" || r.For == e.id) {
 			e.table.apply(now, m.From, r, max(time.Duration(now.UnixNano()-r.At)-skew, 0))
 		}
+	}
+
+	for _, id := range m.Ended {
+		e.leases.end(id)
 	}
 
 	// Only now may the round be confirmed: a debit made from here on has seen its records.
@@ -240,24 +274,33 @@ func (e *exchange) greet(now time.Time, m *message) (*peer, time.Duration) {
 	return p, p.skew()
 }
 
-// briefNewcomers sends each replica that joins, or returns, what has been
-// spent: a shard at a time, so that claims are not held up behind it.
-func (e *exchange) briefNewcomers() {
+// briefPeers sends each replica that joins, or returns, what has been spent, and
+// repeats to all what this one holds.
+func (e *exchange) briefPeers() {
+	refresh := time.NewTicker(levelRefresh)
+	defer refresh.Stop()
 	for {
 		select {
 		case <-e.done:
 			return
 		case id := <-e.joined:
-			for i := range e.table.shards {
-				if e.brief(id, &e.table.shards[i]) == 0 {
-					continue
-				}
-				select {
-				case <-e.done:
-					return
-				case <-time.After(linger):
-				}
-			}
+			e.eachShard(func(s *shard) int { return e.brief(id, s) })
+		case <-refresh.C:
+			e.eachShard(e.repeatLevels)
+		}
+	}
+}
+
+// eachShard pauses after a shard that queued records, so that claims are not held up behind them all.
+func (e *exchange) eachShard(queue func(*shard) (records int)) {
+	for i := range e.table.shards {
+		if queue(&e.table.shards[i]) == 0 {
+			continue
+		}
+		select {
+		case <-e.done:
+			return
+		case <-time.After(linger):
 		}
 	}
 }
@@ -272,7 +315,7 @@ func (e *exchange) brief(id string, s *shard) (records int) {
 		d := draw{key: k}
 		s.load(&d, now)
 		// A bucket that is full within a second is not worth the risk of counting a debit twice.
-		if t := &d.tally; t.used > t.rate || t.penaltyEnd > now {
+		if t := &d.tally; k.Standing && t.own > 0 || !k.Standing && (t.used > t.rate || t.penaltyEnd > now) {
 			e.enqueue(&d, record{For: id, Tokens: t.used, Penalty: time.Duration(max(t.penaltyEnd-now, 0))})
 			records++
 		}

@@ -77,6 +77,12 @@ func (e *exchange) wakeClaims() {
 	e.progress = make(chan struct{})
 }
 
+func (e *exchange) hasPeer(id string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.peers[id] != nil
+}
+
 // Peers returns how many other replicas are keeping up with this one's budgets.
 func (m *Meter) Peers() int {
 	if m.exchange == nil {

@@ -19,13 +19,16 @@ func (d *draw) status() Status {
 	if d.window != 0 {
 		perSecond = d.capacity / d.window.Seconds()
 	}
-	return Status{
+	status := Status{
 		Bucket:          d.key.Budget,
 		Capacity:        int(d.capacity),
 		RefillPerMinute: math.Round(perSecond*60e9) / 1e9,
-		FullAfterMS:     millis(d.tally.wait(d.capacity, d.capacity)),
 		Remaining:       d.remaining(),
 	}
+	if !d.key.Standing {
+		status.FullAfterMS = millis(d.tally.wait(d.capacity, d.capacity))
+	}
+	return status
 }
 
 func (d *draw) remaining() int {
@@ -44,6 +47,7 @@ func millis(d time.Duration) int64 {
 type Usage struct {
 	Status
 	Scope     policy.Scope `json:"scope"`
+	Holds     policy.Holds `json:"holds,omitempty"`
 	KeyID     string       `json:"key_id,omitempty"`
 	Market    string       `json:"market,omitempty"`
 	WindowMS  int64        `json:"window_ms,omitempty"`
@@ -57,7 +61,7 @@ func (m *Meter) Usage(now time.Time, caller *Caller, op policy.Operation) []Usag
 	usage := make([]Usage, len(draws))
 	for i := range draws {
 		d := &draws[i]
-		usage[i] = Usage{Status: d.status(), Scope: d.scope, Market: d.key.Market, WindowMS: millis(d.window), PenaltyMS: millis(d.penalty)}
+		usage[i] = Usage{Status: d.status(), Scope: d.budget.Scope, Holds: d.budget.Holds, Market: d.key.Market, WindowMS: millis(d.window), PenaltyMS: millis(d.penalty)}
 		if d.key.Scope == policy.ScopeKey || d.key.Scope == policy.ScopeKeyOrAccount {
 			usage[i].KeyID = d.key.Owner
 		}
@@ -86,7 +90,7 @@ func (m *Meter) Overview(now time.Time, caller *Caller) []Usage {
 func (m *Meter) marketsOf(d *draw) []string {
 	const most = 256
 	markets := map[string]bool{"": true}
-	if d.scope.ByMarket() {
+	if d.budget.Scope.ByMarket() {
 		s := &m.table.shards[m.table.shardOf(&d.key)]
 		s.Lock()
 		for k := range s.tallies {

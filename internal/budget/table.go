@@ -24,6 +24,9 @@ type shard struct {
 	peak int
 	// claims are the charges on this shard that are waiting for other replicas.
 	claims map[key][]*claim
+	// standing lists the tallies of standing budgets, and levels what each other replica holds of them.
+	standing map[key]bool
+	levels   map[key]map[string]level
 }
 
 func (t *table) shardOf(k *key) uint8 {
@@ -44,6 +47,9 @@ func (t *table) open(draws []draw, now int64) (locked uint64) {
 		d := &draws[i]
 		t.shards[d.shard].load(d, now)
 		d.tally.adopt(&d.size)
+		if d.key.Standing {
+			d.tally.windowEnd = never
+		}
 	}
 	return locked
 }
@@ -70,25 +76,30 @@ func (s *shard) store(d *draw) {
 		*d.held = d.tally
 	} else if !d.tally.idle() {
 		if s.tallies == nil {
-			s.tallies = map[key]*tally{}
+			s.tallies, s.standing = map[key]*tally{}, map[key]bool{}
 		}
 		s.tallies[d.key] = new(d.tally)
 		s.peak = max(s.peak, len(s.tallies))
+		if d.key.Standing {
+			s.standing[d.key] = true
+		}
 	}
 }
 
 // forget drops the tallies that are full again, and returns how many remain.
-func (t *table) forget(now time.Time) (held int) {
+func (t *table) forget(now time.Time, present func(replica string) bool) (held int) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.Lock()
+		s.dropLevels(now, present)
 		maps.DeleteFunc(s.tallies, func(_ key, held *tally) bool {
 			t := *held
 			t.advance(max(now.UnixNano(), t.at))
 			return t.idle()
 		})
+		maps.DeleteFunc(s.standing, func(k key, _ bool) bool { return s.tallies[k] == nil })
 		if len(s.tallies) < s.peak/4 {
-			s.tallies = maps.Collect(maps.All(s.tallies))
+			s.tallies, s.standing = maps.Collect(maps.All(s.tallies)), maps.Collect(maps.All(s.standing))
 			s.peak = len(s.tallies)
 		}
 		held += len(s.tallies)

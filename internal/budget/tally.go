@@ -25,6 +25,9 @@ type tally struct {
 	windowEnd  int64
 	penaltyEnd int64
 
+	// own is this replica's part of used, for a standing budget.
+	own float64
+
 	// lag is how late other replicas' debits may have been applied. That much refill is owed.
 	lag time.Duration
 	// unconfirmed is what this replica has spent and its peers may not know of until they confirm round.

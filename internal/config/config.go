@@ -42,6 +42,9 @@ type Config struct {
 	policy.Policy `yaml:",inline"`
 }
 
+// Warnings names settings that load, but are unlikely to be meant.
+func (c *Config) Warnings() []string { return c.Policy.Warnings(c.Anonymous) }
+
 // The headers in which a trusted proxy can name its client.
 const (
 	HeaderXForwardedFor = "X-Forwarded-For"

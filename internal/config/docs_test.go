@@ -30,7 +30,7 @@ func leaves(found map[string]reflect.Value, v reflect.Value, path string) map[st
 		leaves(found, reflect.ValueOf(policy.Tier{}), path+".*")
 	case slices.Contains([]string{"channels", "budgets", "commands"}, path):
 		leaves(found, reflect.Zero(kind.Elem()), path+".*")
-	case kind.Kind() == reflect.Struct && !isScalar(kind) && kind != reflect.TypeFor[policy.Size]():
+	case kind.Kind() == reflect.Struct && !isScalar(kind) && kind != reflect.TypeFor[policy.Unresolved]():
 		for key, field := range fields(v) {
 			leaves(found, field, join(path, key))
 		}

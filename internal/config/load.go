@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,7 +32,7 @@ func defaults() *Config {
 		Log:             Log{Level: "info", Format: "auto"},
 		NATS:            NATS{Listen: "127.0.0.1:4222"},
 		Subjects:        Subjects{Market: "md", Account: "acct", Command: "cmd", Presence: "wsbroker.presence", Refill: "wsbroker.refill", Cancel: "wsbroker.cancel"},
-		History:         History{Events: 1000, Age: 2 * time.Minute, Bytes: 256 * MiB, Streams: 100_000},
+		History:         History{Events: 1000, Age: 2 * time.Minute, Bytes: 256 * MiB, Streams: 1_000_000},
 		Tokens:          Tokens{Lifetime: time.Minute, SignatureWindow: 30 * time.Second, OIDC: OIDC{AccountClaim: "sub", PermissionsClaim: "scope"}},
 		Backend:         Backend{Timeout: 5 * time.Second, InFlight: 32},
 		Sockets: Sockets{
@@ -97,6 +98,7 @@ func Parse(name string, data []byte, overrides Overrides) (*Config, error) {
 		return nil, err
 	}
 	c.Base = base
+	c.declareChannels(overrides.DefaultChannels, name, from)
 	if err := overrides.apply(c, from); err != nil {
 		return nil, err
 	}
@@ -104,6 +106,20 @@ func Parse(name string, data []byte, overrides Overrides) (*Config, error) {
 		return nil, from.refuse(problems)
 	}
 	return c, nil
+}
+
+// declareChannels adds the channels that the file does not mention.
+func (c *Config) declareChannels(channels map[string]policy.Channel, file string, from origins) {
+	for name, channel := range channels {
+		if from["channels."+name].source == file && file != "" {
+			continue
+		}
+		if c.Channels == nil {
+			c.Channels = map[string]policy.Channel{}
+		}
+		channel.Tiers = slices.Clone(channel.Tiers) // Compile respells them in place.
+		c.Channels[name] = channel
+	}
 }
 
 // declaredBase finds the file's policy key, which is needed before the rest can be laid over anything.

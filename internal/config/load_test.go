@@ -66,7 +66,7 @@ channels:
 	if _, ok := c.Channels["engine"]; ok || !reflect.DeepEqual(c.Channels["funding"], events) || !reflect.DeepEqual(c.Channels["book"], events) {
 		t.Errorf("channels %v", c.Channels)
 	}
-	if got := fmt.Sprint(c.TrustedProxies, c.Markets, c.History); got != "[10.0.0.7/32 10.1.0.0/16 2001:db8::/32] [007 1.10 true] {1000 1m30s 2MiB 100000}" {
+	if got := fmt.Sprint(c.TrustedProxies, c.Markets, c.History); got != "[10.0.0.7/32 10.1.0.0/16 2001:db8::/32] [007 1.10 true] {1000 1m30s 2MiB 1000000}" {
 		t.Error(got)
 	}
 	if !c.HasMarket("007") || c.HasMarket("7") {

@@ -3,6 +3,8 @@ package config
 import (
 	"fmt"
 	"strings"
+
+	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 // Overrides is what flags and the environment may set. A zero field is unset,
@@ -44,6 +46,8 @@ type Overrides struct {
 
 	// DefaultListen replaces the default of Listen. A file or a flag still beats it.
 	DefaultListen string `kong:"-"`
+	// DefaultChannels are declared as well as the policy's, in place of any of the same name. A file that mentions one beats it whole.
+	DefaultChannels map[string]policy.Channel `kong:"-"`
 }
 
 func (o *Overrides) apply(c *Config, from origins) error {

@@ -78,15 +78,53 @@ func (s Size) fault() string {
 	return ""
 }
 
+// Holds says what a standing budget counts. Such a budget never refills: it bounds what is held at once.
+type Holds string
+
+// What a budget can hold.
+const (
+	HoldsCalls         Holds = "calls"
+	HoldsSubscriptions Holds = "subscriptions"
+)
+
 // A Budget is an allowance that operations spend.
 type Budget struct {
-	Name  string `yaml:"-"`
-	Scope Scope  `yaml:"scope"`
-	Size  `yaml:",inline"`
-	// Unresolved sizes the one budget that callers with no known IP share.
-	Unresolved Size `yaml:"unresolved,omitempty"`
+	Name       string `yaml:"-"`
+	Scope      Scope  `yaml:"scope"`
+	Size       `yaml:",inline"`
+	Holds      Holds      `yaml:"holds,omitempty"`
+	Unresolved Unresolved `yaml:"unresolved,omitempty"`
 	// KeyRate lets the request rate that an API key was created with replace the size.
 	KeyRate bool `yaml:"key_rate,omitempty"`
+	// RefuseOversize refuses a weight above the capacity, which is otherwise charged as the capacity.
+	RefuseOversize bool   `yaml:"refuse_oversize,omitempty"`
+	Report         Report `yaml:"report,omitempty"`
+	// ProblemType makes the refusal that a gateway relays a problem document (RFC 9457) of this type.
+	ProblemType string `yaml:"problem_type,omitempty"`
+
+	// Set on a tier's copy. FromTier says that Capacity is the tier's account_subscriptions.
+	FromTier bool     `yaml:"-"`
+	Answers  *Answers `yaml:"-"`
+}
+
+// Unresolved describes the one budget that callers with no known IP share.
+type Unresolved struct {
+	Size `yaml:",inline"`
+	// Pool names it. Budgets that give the same name share it. The default is the budget's own.
+	Pool string `yaml:"pool,omitempty"`
+	// ExemptAccounts leaves it to callers with no account.
+	ExemptAccounts bool `yaml:"exempt_accounts,omitempty"`
+}
+
+// faultOf says what is wrong with a size that the budget is given, if anything is.
+func (b *Budget) faultOf(s Size) string {
+	switch {
+	case b.Holds == "" || s.Capacity == 0:
+		return s.fault()
+	case s != Size{Capacity: s.Capacity}:
+		return "holds " + string(b.Holds) + ", so it has a capacity and no refill, window or penalty"
+	}
+	return ""
 }
 
 // A TierBudget is how a tier departs from a budget: other figures, or another budget altogether.
@@ -133,12 +171,19 @@ func (p *Policy) requireBudget(ps *Problems, path, name string) bool {
 func (p *Policy) compileBudgets(ps *Problems) {
 	for _, name := range sorted(p.Budgets) {
 		budget, path := p.Budgets[name], "budgets."+name
+		budget.Scope, budget.Holds = lower(budget.Scope), lower(budget.Holds)
+		budget.compileReport(ps, path)
+		p.Budgets[name] = budget
 		ps.Require(ValidWord(name), path, "bad name: %s", WordRule)
+		ps.Require(slices.Contains([]Holds{"", HoldsCalls, HoldsSubscriptions}, budget.Holds), path+".holds", "want calls or subscriptions")
+		ps.Require(budget.Holds == "" || !budget.KeyRate, path+".key_rate", "is a rate, and the budget holds %s", budget.Holds)
+		ps.Require(budget.Holds != HoldsSubscriptions || !budget.Scope.ByMarket(), path+".scope", "subscriptions are not counted by market")
+		ps.Require(budget.Unresolved.Pool == "" || ValidWord(budget.Unresolved.Pool), path+".unresolved.pool", "bad name: %s", WordRule)
 		ps.Require(slices.Contains(scopes, budget.Scope), path+".scope", "want one of %v (the budgets are %s)", scopes, listed(p.Budgets))
 		ps.Require(!budget.KeyRate || budget.Scope == ScopeKey || budget.Scope == ScopeKeyOrAccount, path+".key_rate", "needs the scope key or key_or_account")
-		ps.Require(budget.Unresolved == Size{} || budget.Scope.ByIP(), path+".unresolved", "needs the scope ip or ip_market")
+		ps.Require(budget.Unresolved == Unresolved{} || budget.Scope.ByIP(), path+".unresolved", "needs the scope ip or ip_market")
 		// A budget with no figures takes them from each tier.
-		if fault := budget.fault(); budget.Capacity != 0 {
+		if fault := budget.faultOf(budget.Size); budget.Capacity != 0 {
 			ps.Require(fault == "", path, "%s", fault)
 		}
 	}
@@ -155,13 +200,19 @@ func (p *Policy) compileTierBudgets(ps *Problems, tier *Tier) {
 	for _, name := range sorted(p.Budgets) {
 		budget := p.Budgets[name]
 		budget.Name, budget.Size = name, budget.with(tier.Budgets[name].Size)
+		budget.Answers = &p.Answers
+		if budget.Holds == HoldsSubscriptions && budget.Capacity == 0 {
+			budget.Capacity, budget.FromTier = tier.AccountSubscriptions, true
+		}
 		if tier.Budgets[name].Use != "" || budget.Capacity == Unlimited {
 			continue
 		}
-		ps.Require(budget.fault() == "", prefix+name, "%s, here or in budgets.%s", budget.fault(), name)
-		if budget.Unresolved != (Size{}) {
-			budget.Unresolved = budget.with(budget.Unresolved)
-			ps.Require(budget.Unresolved.fault() == "", "budgets."+name+".unresolved", "%s", budget.Unresolved.fault())
+		fault := budget.faultOf(budget.Size)
+		ps.Require(fault == "", prefix+name, "%s, here or in budgets.%s", fault, name)
+		if budget.Unresolved != (Unresolved{}) {
+			budget.Unresolved.Size, budget.Unresolved.Pool = budget.with(budget.Unresolved.Size), cmp.Or(budget.Unresolved.Pool, name)
+			fault := budget.faultOf(budget.Unresolved.Size)
+			ps.Require(fault == "", "budgets."+name+".unresolved", "%s", fault)
 		}
 		tier.budgets[name] = &budget
 	}
@@ -170,6 +221,7 @@ func (p *Policy) compileTierBudgets(ps *Problems, tier *Tier) {
 		if p.requireBudget(ps, path, name) && own.Use != "" && p.requireBudget(ps, path+".use", own.Use) {
 			ps.Require(own.Size == Size{}, path, "has figures and also uses %s: set use to null, or size that budget", own.Use)
 			ps.Require(tier.Budgets[own.Use].Use == "", path+".use", "%s itself uses another budget", own.Use)
+			ps.Require(p.Budgets[name].Holds == p.Budgets[own.Use].Holds, path+".use", "%s and %s differ in what they hold", name, own.Use)
 			tier.budgets[name] = tier.budgets[own.Use]
 		}
 	}

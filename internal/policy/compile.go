@@ -41,6 +41,7 @@ func (p *Policy) Compile() Problems {
 	p.compileMembers(&ps)
 	p.compileBudgets(&ps)
 	p.compileOperations(&ps)
+	p.Answers.check(&ps)
 	return ps
 }
 

@@ -59,6 +59,8 @@ type Costs struct {
 	// Requests prices the calls of an account, and Unauthenticated all others, by route.
 	Requests        map[string]Cost `yaml:"requests"`
 	Unauthenticated map[string]Cost `yaml:"unauthenticated"`
+	// Aliases lists, by the name of a command or a cost, other routes and names that a gateway may give for it.
+	Aliases map[string][]string `yaml:"aliases,omitempty"`
 	// PathPrefixes are taken off a path before it is matched.
 	PathPrefixes []string `yaml:"path_prefixes"`
 }
@@ -112,6 +114,7 @@ type Method struct {
 // operations is Costs and Commands, compiled.
 type operations struct {
 	upgrade, unsubscribe      Operation
+	subscription              Operation
 	subscribe                 map[string]Operation
 	methods                   map[string]*Method
 	requests, unauthenticated routes
@@ -126,6 +129,9 @@ func (p *Policy) Subscribe(channel string) Operation { return p.operations.subsc
 // Unsubscribe returns the price of an unsubscribe, whose items are the streams that it drops.
 func (p *Policy) Unsubscribe() Operation { return p.operations.unsubscribe }
 
+// Subscription returns what subscriptions, which are its items, hold for as long as they last.
+func (p *Policy) Subscription() Operation { return p.operations.subscription }
+
 // Method finds a declared command.
 func (p *Policy) Method(name string) (*Method, bool) {
 	method, ok := p.operations.methods[name]
@@ -134,9 +140,6 @@ func (p *Policy) Method(name string) (*Method, bool) {
 
 // Request returns the price of an account's call: a command, a route such as "GET /fills", or another name.
 func (p *Policy) Request(name string) Operation {
-	if method, ok := p.Method(name); ok {
-		return method.Operation
-	}
 	return p.operations.requests.match(name, p.Costs.PathPrefixes)
 }
 
@@ -160,15 +163,29 @@ func (p *Policy) compileOperations(ps *Problems) {
 		ps.Require(ok, path, "%q is not a channel; the channels are %s", channel, listed(p.Channels))
 		ops.subscribe[channel] = p.compileCost(ps, path, costs.SubscribeTo[channel])
 	}
-	ops.requests = p.compileRoutes(ps, "costs.requests", costs.Requests)
-	ops.unauthenticated = p.compileRoutes(ps, "costs.unauthenticated", costs.Unauthenticated)
+	ops.subscription = p.compileSubscription(ps)
 	for _, prefix := range costs.PathPrefixes {
 		ps.Require(strings.HasPrefix(prefix, "/") && !strings.HasSuffix(prefix, "/"), "costs.path_prefixes", "got %q: want a path such as /api/v1", prefix)
 	}
 	ops.methods = map[string]*Method{}
+	commands := map[string]Operation{}
 	for _, name := range sorted(p.Commands) {
 		ops.methods[name] = p.compileCommand(ps, name, p.Commands[name])
+		commands[name] = ops.methods[name].Operation
 	}
+	p.checkAliases(ps)
+	ops.requests = p.compileRoutes(ps, "costs.requests", costs.Requests, commands)
+	ops.unauthenticated = p.compileRoutes(ps, "costs.unauthenticated", costs.Unauthenticated, nil)
+}
+
+func (p *Policy) compileSubscription(ps *Problems) (op Operation) {
+	for _, name := range sorted(p.Budgets) {
+		if p.Budgets[name].Holds == HoldsSubscriptions {
+			op.Parts = append(op.Parts, Part{name, Weight{PerItem: 1}})
+		}
+	}
+	ps.Require(len(op.Parts) <= MaxBudgets, "budgets", "more than %d hold subscriptions", MaxBudgets)
+	return op
 }
 
 func (p *Policy) compileCommand(ps *Problems, name string, command Command) *Method {
@@ -184,7 +201,7 @@ func (p *Policy) compileCommand(ps *Problems, name string, command Command) *Met
 	for _, part := range method.Parts {
 		ps.Require(!p.Budgets[part.Budget].Scope.ByMarket() || command.Market != "", path,
 			"charges %s, which is per market, so it needs market: the field of params that names one", part.Budget)
-		if !part.Weight.SurchargeOnly {
+		if !part.Weight.SurchargeOnly && p.Budgets[part.Budget].Holds == "" {
 			method.Lane += part.Budget + " "
 		}
 	}
@@ -199,8 +216,11 @@ func (p *Policy) compileCost(ps *Problems, path string, cost Cost) (op Operation
 	for _, name := range sorted(cost) {
 		weight, at := cost[name], path+"."+name
 		p.requireBudget(ps, at, name)
-		namesMarket := strings.HasPrefix(path, "commands.") || strings.HasPrefix(path, "costs.requests.") || strings.HasPrefix(path, "costs.unauthenticated.")
-		ps.Require(namesMarket || !p.Budgets[name].Scope.ByMarket(), at, "is per market, and only a command or a request names exactly one")
+		isCall := strings.HasPrefix(path, "commands.") || strings.HasPrefix(path, "costs.requests.") || strings.HasPrefix(path, "costs.unauthenticated.")
+		holds := p.Budgets[name].Holds
+		ps.Require(holds != HoldsSubscriptions, at, "holds subscriptions, so it counts every one without being named in a cost")
+		ps.Require(holds != HoldsCalls || isCall && !weight.SurchargeOnly, at, "holds calls, so only a command or a request can take from it, and in advance")
+		ps.Require(isCall || !p.Budgets[name].Scope.ByMarket(), at, "is per market, and only a command or a request names exactly one")
 		if weight.SurchargeOnly {
 			ps.Require(weight.Base == 0 && weight.PerItem == 0, at, "surcharge_only cannot have a base or per_item")
 			ps.Require(strings.HasPrefix(path, "commands."), at, "only a command has a surcharge")
@@ -217,42 +237,4 @@ func (p *Policy) compileCost(ps *Problems, path string, cost Cost) (op Operation
 		return slices.Index(scopes, p.Budgets[a.Budget].Scope) - slices.Index(scopes, p.Budgets[b.Budget].Scope)
 	})
 	return op
-}
-
-// Warnings names the tiers whose frame rate would drop commands that their budgets allow.
-func (p *Policy) Warnings() []string {
-	var warnings []string
-	for _, name := range sorted(p.Tiers) {
-		tier := p.Tiers[name]
-		if tier.Subscriptions > tier.AccountSubscriptions {
-			warnings = append(warnings, fmt.Sprintf("tiers.%s.subscriptions: no socket can reach it, since account_subscriptions is %d", name, tier.AccountSubscriptions))
-		}
-		if need := p.commandRate(tier); tier.FrameRate != Unlimited && float64(tier.FrameRate) <= need {
-			warnings = append(warnings, fmt.Sprintf("tiers.%s.frame_rate: %d/s is not above the %.4g commands a second that the tier's budgets allow, so a burst of orders can crowd out a cancel", name, tier.FrameRate, need))
-		}
-	}
-	return warnings
-}
-
-// commandRate sums the commands a second that a tier sustains. Commands that
-// are held back by the same budget count once.
-func (p *Policy) commandRate(tier *Tier) (total float64) {
-	byBudget := map[string]float64{}
-	for _, method := range p.operations.methods {
-		slowest, rate := "", 0.0
-		for _, part := range method.Parts {
-			budget, weight := tier.Budget(part.Budget), part.Weight.Of(1)
-			if budget == nil || weight == 0 {
-				continue
-			}
-			if r := budget.PerSecond() / float64(weight); slowest == "" || r < rate {
-				slowest, rate = budget.Name, r
-			}
-		}
-		byBudget[slowest] = max(byBudget[slowest], rate)
-	}
-	for _, rate := range byBudget {
-		total += rate
-	}
-	return total
 }

@@ -18,6 +18,7 @@ type Policy struct {
 	Budgets  map[string]Budget   `yaml:"budgets"`
 	Costs    Costs               `yaml:"costs"`
 	Commands map[string]Command  `yaml:"commands"`
+	Answers  Answers             `yaml:"answers,omitempty"`
 
 	// Built by Compile.
 	markets    map[string]bool

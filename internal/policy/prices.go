@@ -43,6 +43,11 @@ func (p *Policy) BudgetsOf(tier *Tier) []string {
 	for _, cost := range p.Prices(tier) {
 		names = slices.AppendSeq(names, maps.Keys(cost))
 	}
+	for _, part := range p.Subscription().Parts {
+		if budget := tier.Budget(part.Budget); budget != nil {
+			names = append(names, budget.Name)
+		}
+	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }

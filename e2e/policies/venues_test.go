@@ -163,11 +163,12 @@ func TestKrakenCountersArePerMarketAndTakeSurcharges(t *testing.T) {
 	contains(t, s.Expect("response").Text, `"result":null`)
 	s.Send(request(9, "order.place", `{"market":"B"}`))
 	equal(t, left(t, s.Expect("response")), "trading 59/60")
-	contains(t, b.Signed(b.NewKey("alice"), "GET", "/limits").Body, `"scope":"account_market","market":"B","penalty_ms":3000`)
+	contains(t, b.Signed(b.NewKey("alice"), "GET", "/limits").Body, `"scope":"account_market","market":"B"}`, `"penalty_ms":3000`)
 
 	equal(t, charge(b, `"account":"alice","operation":"Ledgers"`).Header.Get("X-RateLimit-Remaining"), "11")
 	equal(t, charge(b, `"ip":"2001:db8::1","operation":"Ticker"`).Status, 200)
-	equal(t, charge(b, `"ip":"2001:db8::2","operation":"Ticker"`).Status, 429)
+	equal(t, charge(b, `"ip":"2001:db8::2","operation":"Ticker"`).Status, 200)
+	equal(t, charge(b, `"ip":"2001:db8::3","operation":"Ticker"`).Status, 429)
 	equal(t, charge(b, `"ip":"2001:db8::2","operation":"Trades","market":"A"`).Status, 200)
 }
 

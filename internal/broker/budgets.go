@@ -1,12 +1,12 @@
 package broker
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/wsbroker/wsbroker/internal/budget"
+	"github.com/wsbroker/wsbroker/internal/bus"
 	"github.com/wsbroker/wsbroker/internal/command"
 	"github.com/wsbroker/wsbroker/internal/config"
 )
@@ -22,12 +22,9 @@ func (b *Broker) startBudgets(cfg *config.Config) (err error) {
 		func() float64 { return float64(b.parts.Budgets.Peers()) }))
 	if cfg.Cluster {
 		// A connection of its own, so that a charge never waits behind commands and their replies.
-		nc, err := b.Bus.DialForever("budgets", b.parts.Log)
-		if err != nil {
-			return fmt.Errorf("--nats: %w", err)
-		}
+		nc := b.Bus.Connect("budgets", bus.ConnOptions{})
 		b.onClose(nc.Close)
-		stop, err := b.parts.Budgets.Share(budget.NATSLink{Conn: nc, Network: cfg.Network})
+		stop, err := b.parts.Budgets.Share(b.peers.Topic("budgets", nc))
 		if err != nil {
 			return err
 		}

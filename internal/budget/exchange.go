@@ -3,9 +3,12 @@ package budget
 import (
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/nats-io/nats.go"
 )
 
 const (
@@ -24,6 +27,7 @@ const (
 
 	recordsPerMessage = 1000
 	maxQueued         = 100_000
+	maxEnded          = 512
 	maxPeers          = 256
 )
 
@@ -146,7 +150,7 @@ func (e *exchange) endLease(id string) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if len(e.ended) < recordsPerMessage {
+	if len(e.ended) < maxEnded {
 		e.ended = append(e.ended, id)
 		signal(e.urge)
 	}
@@ -197,9 +201,6 @@ func (e *exchange) flush(leaving bool) {
 	e.round++
 	e.mu.Unlock()
 
-	for ; len(last.Records) > recordsPerMessage; last.Records = last.Records[recordsPerMessage:] {
-		e.send(message{Records: last.Records[:recordsPerMessage]})
-	}
 	if !e.send(last) || leaving {
 		// Cut off, the replica meters alone. Its peers join afresh when they are heard again.
 		e.mu.Lock()
@@ -209,10 +210,22 @@ func (e *exchange) flush(leaving bool) {
 	}
 }
 
+// send halves a message until its parts fit the link. Only the last part ends the round.
 func (e *exchange) send(m message) bool {
-	m.Version, m.From, m.Sent = formatVersion, e.id, time.Now().UnixNano()
-	data, err := json.Marshal(m)
-	return err == nil && e.link.Send(data) == nil
+	if len(m.Records) <= recordsPerMessage {
+		m.Version, m.From, m.Sent = formatVersion, e.id, time.Now().UnixNano()
+		data, err := json.Marshal(m)
+		if err == nil {
+			err = e.link.Send(data)
+		}
+		if !errors.Is(err, nats.ErrMaxPayload) || len(m.Records) < 2 {
+			return err == nil
+		}
+	}
+	half := len(m.Records) / 2
+	first := message{Records: m.Records[:half]}
+	m.Records = m.Records[half:]
+	return e.send(first) && e.send(m)
 }
 
 func (e *exchange) receive(data []byte) {

@@ -10,16 +10,19 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 // A network joins meters in simulated time, so that ten seconds of any delay
 // take a moment. Each link delivers in order, after up to delay.
 type network struct {
-	delay time.Duration
-	mu    sync.Mutex
-	links []*simulatedLink
-	sent  atomic.Int64
+	delay      time.Duration
+	maxPayload int
+	mu         sync.Mutex
+	links      []*simulatedLink
+	sent       atomic.Int64
 }
 
 type simulatedLink struct {
@@ -41,6 +44,9 @@ func (l *simulatedLink) cut() bool { return l.down.Load() || l.dropped.Load() }
 func (l *simulatedLink) Send(data []byte) error {
 	if l.down.Load() {
 		return errors.New("down")
+	}
+	if l.net.maxPayload > 0 && len(data) > l.net.maxPayload {
+		return nats.ErrMaxPayload
 	}
 	l.net.sent.Add(1)
 	l.net.mu.Lock()
@@ -254,6 +260,22 @@ func TestABudgetWithPlentyLeftIsSpentWithoutWaiting(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 		if sent = net.sent.Load() - sent; waited != 0 || sent > 6 {
 			t.Errorf("waited %s, and sent %d messages", waited, sent)
+		}
+	})
+}
+
+func TestDebitsFitASmallMaxPayload(t *testing.T) {
+	caller := newClient(load(t, "policy: hypercall"), "").Caller
+	place := caller.Policy.Request("order.place")
+	synctest.Test(t, func(t *testing.T) {
+		meters := (&network{delay: time.Millisecond, maxPayload: 4096}).join(t, 2)
+		for i := range 2500 {
+			caller.Account = fmt.Sprint(i)
+			meters[0].Charge(time.Now(), &caller, place, 1)
+		}
+		time.Sleep(100 * time.Millisecond)
+		if held := meters[1].Forget(time.Now()); held != 2500 {
+			t.Errorf("the peer knows of %d accounts", held)
 		}
 	})
 }

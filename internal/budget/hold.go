@@ -81,39 +81,6 @@ func (m *Meter) release(k key, tokens float64) {
 	m.exchange.sendNow(&k)
 }
 
-// Subscriptions is one socket's part of the budgets that hold subscriptions.
-// The zero value has none. It is safe for concurrent use.
-type Subscriptions struct {
-	hold  Hold
-	count int // guarded by hold.mu
-}
-
-// Add takes room for n more, or for none. It may wait for other replicas, as Meter.Charge does.
-func (s *Subscriptions) Add(m *Meter, now time.Time, caller *Caller, n int) Result {
-	result := m.Take(now, caller, caller.Policy.Subscription(), n)
-	if result.Refused() {
-		return result
-	}
-	s.hold.mu.Lock()
-	defer s.hold.mu.Unlock()
-	s.count += n
-	if taken := result.Hold; taken != nil {
-		for k, held := range s.hold.tokens {
-			taken.tokens[k] += held
-		}
-		s.hold.meter, s.hold.tokens = m, taken.tokens
-	}
-	return Result{}
-}
-
-// Remove gives back the room of n, or of as many as there are.
-func (s *Subscriptions) Remove(n int) {
-	s.hold.mu.Lock()
-	defer s.hold.mu.Unlock()
-	s.count = max(s.count-n, 0)
-	s.hold.trim(float64(s.count))
-}
-
 // leases are the holds of callers outside the process, which may never come back to release them.
 type leases struct {
 	mu   sync.Mutex

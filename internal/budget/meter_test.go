@@ -103,6 +103,14 @@ func TestUseCarriesOverAChangeOfFigures(t *testing.T) {
 	}
 }
 
+func TestARefundRestoresEveryBudget(t *testing.T) {
+	c := newClient(load(t, "policy: novig"), "")
+	c.pass(t, "upgrade", 1)
+	if c.meter.Refund(c.now, &c.Caller, c.Policy.Upgrade(), 1); c.spent() != "" {
+		t.Error(c.spent())
+	}
+}
+
 func TestSocketScope(t *testing.T) {
 	c := newClient(load(t, "budgets: {own: {scope: socket, capacity: 3, window: 1s}}\ncosts: {subscribe: {own: 1}}"), "")
 	for _, c.Socket = range []string{"1", "2"} {

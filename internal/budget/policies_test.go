@@ -3,6 +3,8 @@ package budget
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -51,6 +53,49 @@ func operation(p *policy.Policy, name string) policy.Operation {
 
 func (c *client) charge(name string, items int) Result {
 	return c.meter.Charge(c.now, &c.Caller, operation(c.Policy, name), items)
+}
+
+func (c *client) take(name string) Result {
+	return c.meter.Take(c.now, &c.Caller, operation(c.Policy, name), 0)
+}
+
+func (c *client) pass(t *testing.T, name string, items int) {
+	t.Helper()
+	if r := c.charge(name, items); r.Refused() {
+		t.Fatalf("%s was refused at %s: %+v", name, c.now.Sub(start), r)
+	}
+}
+
+// A relayed is what a gateway is given for a call.
+type relayed struct{ *httptest.ResponseRecorder }
+
+func (c *client) answer(name string, items int) relayed {
+	w, result := httptest.NewRecorder(), c.charge(name, items)
+	if refusal := result.Headers(w.Header(), c.now, c.Tier); refusal != nil {
+		result.WriteForGateway(w, refusal)
+	} else if operation(c.Policy, name).Free() {
+		c.meter.DescribeFreeCall(w.Header(), c.now, &c.Caller)
+	}
+	return relayed{w}
+}
+
+// expectHeaders takes names and values in turn. An empty value is a header that is absent.
+func (r relayed) expectHeaders(t *testing.T, pairs ...string) {
+	t.Helper()
+	for i := 0; i < len(pairs); i += 2 {
+		if got := r.Header().Get(pairs[i]); got != pairs[i+1] {
+			t.Errorf("%s is %q, want %q", pairs[i], got, pairs[i+1])
+		}
+	}
+}
+
+func (r relayed) expectRefusal(t *testing.T, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if r.Code != http.StatusTooManyRequests || !strings.Contains(r.Body.String(), part) {
+			t.Errorf("want 429 with %s, got %d %s", part, r.Code, r.Body)
+		}
+	}
 }
 
 // exhaust repeats an operation until it is refused, and returns how many passed.
@@ -110,12 +155,12 @@ func TestSizes(t *testing.T) {
 		{"kraken", "Starter", "Balance", "counter", 15, 19.8, 3031 * ms},
 		{"kraken", "Intermediate", "Balance", "counter", 20, 30, 3 * second},
 		{"kraken", "Pro", "Balance", "counter", 20, 60, 3 * second},
-		{"kraken", "Starter", "order.place", "trading", 60, 60, 3 * second},
-		{"kraken", "Intermediate", "order.place", "trading", 125, 140.4, 3 * second},
-		{"kraken", "Pro", "order.place", "trading", 180, 225, 3 * second},
-		{"kraken", "", "?Ticker", "public", 1, 60, second},
-		{"kraken", "", "?Trades", "public_market", 1, 60, second},
-		{"kraken", "", "?OHLC", "public_market", 1, 60, second},
+		{"kraken", "Starter", "order.place", "trading", 60, 60, second},
+		{"kraken", "Intermediate", "order.place", "trading", 125, 140.4, 428 * ms},
+		{"kraken", "Pro", "order.place", "trading", 180, 225, 267 * ms},
+		{"kraken", "", "?Ticker", "public", 2, 60, 3 * second},
+		{"kraken", "", "?Trades", "public_market", 2, 60, 3 * second},
+		{"kraken", "", "?OHLC", "public_market", 2, 60, 3 * second},
 		{"kraken", "", "upgrade", "upgrades", 150, 15, 10 * minute},
 	} {
 		client := newClient(load(t, "policy: "+c.policy), c.tier)
@@ -156,9 +201,9 @@ func TestWeights(t *testing.T) {
 			{"order.cancel", 7, "cancel:7 ip_cancel:7 process_cancel:7"},
 		},
 		"novig": {
-			{"upgrade", 0, "stream:32"}, {"subscribe lifecycle", 3, "stream:3"}, {"subscribe trades", 3, "stream:12"},
+			{"upgrade", 0, "ip:1 stream:32"}, {"subscribe lifecycle", 3, "stream:3"}, {"subscribe trades", 3, "stream:12"},
 			{"subscribe bbo", 3, "stream:24"}, {"subscribe book", 3, "stream:48"}, {"subscribe book", 2048, "stream:512"},
-			{"subscribe orders", 1, "stream:1"}, {"unsubscribe", 9, "stream:1"}, {"history", 4, "history:5"},
+			{"subscribe orders", 1, "stream:1"}, {"unsubscribe", 9, "stream:1"}, {"history", 4, "history:5 ip:1"},
 		},
 		"kraken": {
 			{"Ledgers", 0, "counter:4"}, {"TradesHistory", 0, "counter:4"}, {"ClosedOrders", 0, "counter:4"}, {"Balance", 0, "counter:1"},
@@ -185,126 +230,4 @@ func (c *client) spent() (list string) {
 		}
 	}
 	return list[min(len(list), 1):]
-}
-
-func TestNexusRules(t *testing.T) {
-	p := load(t, "")
-	if len(p.Commands) != 0 {
-		t.Error("the socket is read-only")
-	}
-	c := newClient(p, "Pro")
-	c.expect(t, "POST /orders", 0, 20, "order")
-	c.expect(t, "GET /fills", 0, 4, "request")
-	c.expect(t, "DELETE /orders", 0, 20, "cancel")
-
-	c = newClient(p, "MarketMaker")
-	c.Key = "default"
-	c.expect(t, "GET /markets", 0, 20, "key")
-	c.expect(t, "POST /orders", 0, 2000, "order")
-	c.Key, c.KeyRate = "fast", 500
-	c.expect(t, "GET /markets", 0, 500, "key")
-	c.Key = ""
-	c.expect(t, "GET /markets", 0, 1480, "request")
-
-	c = newClient(p, "Unlimited")
-	c.Key = "k"
-	c.expect(t, "GET /markets", 0, 50, "unlimited_ip")
-	c.expect(t, "POST /orders", 0, 0, "unlimited_ip")
-	c.expect(t, "DELETE /orders", 0, 0, "unlimited_ip")
-	c.IP = "192.0.2.2"
-	c.expect(t, "DELETE /orders", 0, 50, "unlimited_ip")
-	c.Account, c.IP = "", ""
-	c.expect(t, "?GET /markets", 0, 5, "ip")
-}
-
-func TestUDXMembersShareBudgets(t *testing.T) {
-	c := newClient(load(t, "policy: udx\nmembers: {acme: [alice, bob]}"), "")
-	c.expect(t, "subscribe book", 1, 30, "read")
-	c.Account, c.Key, c.Socket = "bob", "k", "2"
-	c.expect(t, "GET /markets", 0, 0, "read")
-	c.Account = "acme"
-	c.expect(t, "GET /markets", 0, 30, "read")
-}
-
-func TestHypercallRules(t *testing.T) {
-	p := load(t, "policy: hypercall")
-	if place := p.Request("order.place"); place.CheckItems(50) != nil || place.CheckItems(51) == nil {
-		t.Error("a bulk order holds at most 50")
-	}
-	c := newClient(p, "")
-	c.now = start.Add(59 * time.Second)
-	c.expect(t, "order.place", 0, 60, "order")
-	c.now = start.Add(time.Minute - 1)
-	c.expect(t, "order.place", 0, 0, "order")
-	c.now = start.Add(time.Minute)
-	c.expect(t, "order.place", 0, 60, "order")
-
-	c = newClient(p, "MarketMaker")
-	for ip := range 10 {
-		c.IP = fmt.Sprint("192.0.2.", ip)
-		for account, want := range []int{24, 24, 12} {
-			c.Account = fmt.Sprint(ip, "-", account)
-			c.expect(t, "order.cancel", 100, want, []string{"cancel", "cancel", "ip_cancel"}[account])
-		}
-	}
-	c.Account, c.IP = "late", "192.0.2.99"
-	c.expect(t, "order.cancel", 1, 0, "process_cancel")
-}
-
-func TestNovigRules(t *testing.T) {
-	c := newClient(load(t, "policy: novig"), "")
-	if c.Tier.Markets != 2048 || c.Tier.Subscriptions != policy.Unlimited || c.Tier.AccountSubscriptions != policy.Unlimited {
-		t.Errorf("%+v", c.Tier)
-	}
-	for _, c.Key = range []string{"", "alice", "other"} {
-		c.expect(t, "upgrade", 0, 16, "stream")
-	}
-	c.Key, c.Account = "", "bob"
-	c.expect(t, "upgrade", 0, 16, "stream")
-}
-
-func TestKrakenRules(t *testing.T) {
-	c := newClient(load(t, "policy: kraken"), "Pro")
-	c.expect(t, "order.place", 0, 180, "trading")
-	for range 3 {
-		c.now = c.now.Add(2 * time.Second)
-		if r := c.charge("order.place", 0); r.RetryAfter != 3*time.Second || r.Remaining != 0 {
-			t.Errorf("an attempt must extend the penalty: %+v", r)
-		}
-	}
-	c.now = c.now.Add(2 * time.Second)
-	if c.charge("order.cancel", 0).Refused() {
-		t.Error("a penalty on orders refused a cancel")
-	}
-	c.now = c.now.Add(time.Second)
-	c.expect(t, "order.place", 0, 33, "trading") // 9 s at 3.75
-
-	c.Market = "B"
-	if r := c.meter.Surcharge(c.now, &c.Caller, c.Policy.Request("order.cancel"), 8); r.Remaining != 172 {
-		t.Errorf("%+v", r)
-	}
-	c.expect(t, "?Trades", 0, 1, "public_market")
-	c.Market = "C"
-	c.expect(t, "?OHLC", 0, 1, "public_market")
-	c.expect(t, "?Ticker", 0, 1, "public")
-
-	// A budget that is spent exactly brings no penalty.
-	for range 20 {
-		c.charge("Balance", 0)
-	}
-	c.now = c.now.Add(time.Second)
-	c.expect(t, "Balance", 0, 1, "counter")
-}
-
-func TestHeaders(t *testing.T) {
-	c := newClient(load(t, "policy: udx"), "")
-	h := http.Header{}
-	refusal := c.charge("subscribe book", 17*50).Headers(h, c.now, c.Tier)
-	if got, want := fmt.Sprint(h), `map[Ratelimit:["read";r=12;t=2] Ratelimit-Policy:["read";q=30;w=2] X-Ratelimit-Limit:[30] X-Ratelimit-Remaining:[12]]`; got != want || refusal != nil {
-		t.Errorf("got %s, %v", got, refusal)
-	}
-	refusal = c.charge("subscribe book", 29*50).Headers(h, c.now, c.Tier)
-	if refusal.Status != 429 || refusal.Tier != "Member" || refusal.Bucket != "read" || millis(refusal.RetryAfter) != 1200 || h.Get("X-RateLimit-Reset") != "1800000002" {
-		t.Errorf("%+v, %v", refusal, h)
-	}
 }

@@ -46,14 +46,23 @@ tiers:
       request: {capacity: 6000}
 
 budgets:
-  # Fixed windows of a minute. Each tier gives the counts.
-  order: {scope: account, window: 60s}
-  cancel: {scope: account, window: 60s}
+  # Fixed windows of a minute. Each tier gives the counts. A bulk that is larger
+  # than a whole window never passes.
+  order: {scope: account, window: 60s, refuse_oversize: true}
+  cancel: {scope: account, window: 60s, refuse_oversize: true}
   request: {scope: account, window: 60s}
   rfq: {scope: account, capacity: 10, window: 60s}
-  ip_cancel: {scope: ip, capacity: 6000, window: 60s}
-  process_cancel: {scope: process, capacity: 60000, window: 60s}
-  # Ours, from the nexus policy: calls with no valid signature.
+  # These bind with or without a valid signature. A success shows the wallet's budget, not them.
+  ip_cancel: {scope: ip, capacity: 6000, window: 60s, report: refusals, refuse_oversize: true}
+  process_cancel: {scope: process, capacity: 60000, window: 60s, report: refusals, refuse_oversize: true}
+  ip_simulation: {scope: ip, capacity: 60, window: 60s, report: refusals}
+  process_simulation: {scope: process, capacity: 600, window: 60s, report: refusals}
+  simulations_in_flight: {scope: process, capacity: 4, holds: calls}
+  ip_agent: {scope: ip, capacity: 120, window: 60s, report: refusals}
+  process_agent: {scope: process, capacity: 1200, window: 60s, report: refusals}
+  ip_mmp: {scope: ip, capacity: 120, window: 60s, report: refusals}
+  process_mmp: {scope: process, capacity: 1200, window: 60s, report: refusals}
+  # Ours, from the nexus policy: other calls with no valid signature.
   ip:
     scope: ip
     capacity: 50
@@ -62,12 +71,32 @@ budgets:
 
 costs:
   requests:
+    risk.simulate: {ip_simulation: 1, process_simulation: 1, simulations_in_flight: 1}
+    agent.authorize: {request: 1, ip_agent: 1, process_agent: 1}
+    mmp.write: {request: 1, ip_mmp: 1, process_mmp: 1}
     "*": {request: 1}
   unauthenticated:
+    order.cancel: {ip_cancel: {per_item: 1}, process_cancel: {per_item: 1}}
+    risk.simulate: {ip_simulation: 1, process_simulation: 1, simulations_in_flight: 1}
+    agent.authorize: {ip_agent: 1, process_agent: 1}
+    mmp.write: {ip_mmp: 1, process_mmp: 1}
     "*": {ip: 1}
+  # The venue spells no route for MMP writes, perp cancels or its other perp
+  # orders: a gateway charges those as mmp.write, order.cancel and order.place.
+  aliases:
+    order.place:
+      - POST /order
+      - PUT /order
+      - POST /bulk_order
+      - PUT /bulk_order
+      - POST /v1/tee-perp/orders/submit
+      - PlaceOrder
+    order.cancel: [DELETE /order, DELETE /order_cloid, DELETE /bulk_order, DELETE /bulk_order_cloid]
+    rfq.request: [POST /rfq/request]
+    risk.simulate: [POST /risk/simulate/portfolio, POST /risk/simulate/orders, POST /v1/tee-perp/preview]
+    agent.authorize: [POST /approve-agent, DELETE /revoke-agent, DELETE /revoke-all-agents]
 
-# A REST gateway charges these names too, and so shares their windows.
-# Ours: the names of the fields that hold a bulk command's items.
+# Ours: the names of the commands, and of the field that holds a bulk's items.
 commands:
   order.place:
     items: orders
@@ -76,12 +105,16 @@ commands:
   order.cancel:
     items: orders
     cost:
-      # Ours: the maximum. Without one, a single long list spends process_cancel for every account.
-      cancel: {per_item: 1, max_items: 50}
+      cancel: {per_item: 1}
       ip_cancel: {per_item: 1}
       process_cancel: {per_item: 1}
   rfq.request:
     cost: {rfq: 1}
+
+answers:
+  reset_on_success: true
+  zero_on_refusal: true
+  refusal_fields: {error: rate_limit_exceeded, limit: $limit, retry_after_secs: $retry_after}
 
 # Ours, from the nexus policy.
 channels:

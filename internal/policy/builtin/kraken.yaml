@@ -35,27 +35,48 @@ tiers:
       trading: {capacity: 180, refill: 3.75/s}
 
 budgets:
-  # The venue says "a few seconds", which further calls extend. 3 is ours.
+  # The venue's penalty is "a few seconds", which further calls extend. 3 is ours.
   counter: {scope: key_or_account, penalty: 3s}
-  trading: {scope: account_market, penalty: 3s}
-  public: {scope: ip, capacity: 1, refill: 1/s}
-  public_market: {scope: ip_market, capacity: 1, refill: 1/s}
+  # One call a second is always allowed. The capacity is ours: with 1, a call
+  # that follows a late one would be refused.
+  public: {scope: ip, capacity: 2, refill: 1/s, penalty: 3s}
+  public_market: {scope: ip_market, capacity: 2, refill: 1/s, penalty: 3s}
+  # The venue's overview leaves these figures to its article on trading limits.
+  trading: {scope: account_market}
   # A third party's figure: about 150 upgrades in 10 minutes.
   upgrades: {scope: ip, capacity: 150, window: 10m, penalty: 10m}
+  # Ours, from the nexus policy: failed signatures on the broker's own routes,
+  # kept apart so that polling public data never holds up a token.
+  failed_signatures:
+    scope: ip
+    capacity: 50
+    refill: 50/s
+    unresolved: {capacity: 5, refill: 5/s}
 
-# A REST gateway charges each call by its name, a public one with no account,
-# and a trading call as order.place or order.cancel.
 costs:
   upgrade: {upgrades: 1}
+  path_prefixes: [/0/public, /0/private]
   requests:
     Ledgers: {counter: 4}
     TradesHistory: {counter: 4}
     ClosedOrders: {counter: 4}
+    AddOrderBatch: {trading: {per_item: 1}} # Ours.
+    # A public call is counted by IP, whoever makes it.
+    Trades: {public_market: 1}
+    OHLC: {public_market: 1}
+    Ticker: {public: 1}
     "*": {counter: 1}
   unauthenticated:
     Trades: {public_market: 1}
     OHLC: {public_market: 1}
+    POST /ws/token: {failed_signatures: 1}
     "*": {public: 1}
+  # The venue names AddOrder and CancelOrder as examples. The rest of each list is ours.
+  aliases:
+    order.place: [AddOrder, AmendOrder, EditOrder]
+    order.cancel: [CancelOrder, CancelOrderBatch, CancelAll, CancelAllOrdersAfter]
+    Ticker: [Time, SystemStatus, Assets, AssetPairs, Depth, Spread]
+    POST /ws/token: [GET /limits, GET /account/rate-limit, GET /api/v1/account/rate-limit]
 
 # Trading calls take nothing from the counter.
 commands:

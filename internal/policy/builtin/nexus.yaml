@@ -40,7 +40,8 @@ budgets:
   # A key's own request bucket: 20/s unless the key was created with another
   # rate. Moving its account to MarketMaker does not raise it.
   key: {scope: key, capacity: 20, refill: 20/s, key_rate: true}
-  # Calls with no valid signature.
+  # Calls with no valid signature, and all calls of the Unlimited tier. Of both,
+  # those with no known IP share one strict bucket.
   ip:
     scope: ip
     capacity: 50
@@ -50,7 +51,7 @@ budgets:
     scope: ip
     capacity: 50
     refill: 50/s
-    unresolved: {capacity: 5, refill: 5/s}
+    unresolved: {capacity: 5, refill: 5/s, pool: ip}
 
 # The socket is read-only: subscribing is free, and there are no commands.
 costs:
@@ -69,6 +70,9 @@ costs:
     "*": {request: 1, key: 1}
   unauthenticated:
     "*": {ip: 1}
+
+answers:
+  on_free_calls: true
 
 channels:
   trades: {scope: market, kind: events}

@@ -28,16 +28,18 @@ budgets:
   account: {scope: key_or_account, capacity: 64, refill: 8/s}
   stream: {scope: key_or_account, capacity: 512, refill: 4/s}
   history: {scope: key_or_account, capacity: 512, refill: 4/s}
-  # Ours, from the nexus policy: calls with no valid signature.
+  # The edge, which counts every request of an IP, signed or not. The figures are
+  # ours: just above all that one key can spend, so that its buckets bind first.
   ip:
     scope: ip
-    capacity: 50
-    refill: 50/s
-    unresolved: {capacity: 5, refill: 5/s}
+    capacity: 1200
+    refill: 120/s
+    unresolved: {capacity: 5, refill: 5/s, exempt_accounts: true}
+    report: refusals
 
 costs:
   # The socket's weights are from a third party's copy of the venue's docs.
-  upgrade: {stream: 32}
+  upgrade: {stream: 32, ip: 1}
   subscribe: {stream: 1} # An account channel.
   subscribe_to:
     lifecycle: {stream: {per_item: 1}}
@@ -45,15 +47,30 @@ costs:
     bbo: {stream: {per_item: 8}}
     book: {stream: {per_item: 16}}
   unsubscribe: {stream: 1}
-  # Ours: the names that a REST gateway charges, and the base of history, whose items are pages.
+  # Ours: these names, and the base of history, whose items are pages.
   requests:
-    order.place: {place: {per_item: 1}}
-    order.cancel: {cancel: {per_item: 1}}
-    account: {account: 1}
-    history: {history: {base: 1, per_item: 1}}
-    "*": {read: 1}
+    order.place: {place: {per_item: 1}, ip: 1}
+    order.cancel: {cancel: {per_item: 1}, ip: 1}
+    account: {account: 1, ip: 1}
+    history: {history: {base: 1, per_item: 1}, ip: 1}
+    "*": {read: 1, ip: 1}
   unauthenticated:
     "*": {ip: 1}
+  # The venue names kinds of route, not their paths. The paths of keys, subaccounts,
+  # fills and transactions are from third parties' clients, and the others are ours.
+  path_prefixes: [/v3]
+  aliases:
+    order.place: [place, POST /orders/*]
+    order.cancel: [cancel, DELETE /orders/*]
+    account: [keys, subaccounts, transfer, /keys/*, /subaccounts/*, /account/subaccounts/*, /transfers/*]
+    history:
+      - fills
+      - transactions
+      - settled_orders
+      - GET /portfolio/fills
+      - GET /account/subaccounts/{key}/transactions
+      - GET /orders/settled
+      - GET /history/*
 
 channels:
   lifecycle: {scope: market, kind: events}

@@ -21,16 +21,29 @@ members:
 
 budgets:
   # The venue's example: it holds 30 and refills in 2 s.
-  read: {scope: member, capacity: 30, refill: 30/2s}
+  read:
+    scope: member
+    capacity: 30
+    refill: 30/2s
+    problem_type: &member urn:udx:problem:member-rate-limit-exceeded
   # Ours, from the nexus policy.
-  write: {scope: member, capacity: 20, refill: 20/s}
-  cancel: {scope: member, capacity: 20, refill: 20/s}
-  # Ours, from the nexus policy: calls with no valid signature.
+  write: {scope: member, capacity: 20, refill: 20/s, problem_type: *member}
+  cancel: {scope: member, capacity: 20, refill: 20/s, problem_type: *member}
+  # The venue also caps what a member holds at once, and gives no figures. Ours are
+  # what one account may hold: its tier's account_subscriptions, and 32 commands
+  # on each of 5 sockets. Stuck orders leave room for cancels.
+  member_subscriptions: {scope: member, holds: subscriptions}
+  writes_in_flight: {scope: member, holds: calls, capacity: 160}
+  cancels_in_flight: {scope: member, holds: calls, capacity: 160}
+  # Calls with no valid signature, whose answers show no bucket. The figures are
+  # ours, from the nexus policy.
   ip:
     scope: ip
     capacity: 50
     refill: 50/s
     unresolved: {capacity: 5, refill: 5/s}
+    report: never
+    problem_type: urn:udx:problem:unauthenticated-rate-limit-exceeded
 
 costs:
   # A third party's figure: 1, plus 1 for each 50 markets.
@@ -46,8 +59,8 @@ costs:
     "*": {ip: 1}
 
 commands:
-  order.place: {cost: {write: 1}}
-  order.cancel: {cost: {cancel: 1}}
+  order.place: {cost: {write: 1, writes_in_flight: 1}}
+  order.cancel: {cost: {cancel: 1, cancels_in_flight: 1}}
 
 # Ours, from the nexus policy.
 channels:

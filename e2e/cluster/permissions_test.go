@@ -63,6 +63,16 @@ func TestShippedPermissions(t *testing.T) {
 		must(t, errors.Join(err, backend.Flush()))
 		_, err = connect(t, "broker").Request("cmd.order.place", nil, brokertest.Patience)
 		must(t, err)
+		_, err = backend.Subscribe("wsbroker.cancel", func(request *nats.Msg) { _ = request.Respond(nil) })
+		must(t, errors.Join(err, backend.Flush()))
+		_, err = connect(t, "broker").Request("wsbroker.cancel", nil, brokertest.Patience)
+		must(t, err)
+
+		publisher := connect(t, "publisher")
+		refills, err := publisher.SubscribeSync("wsbroker.refill.>")
+		must(t, errors.Join(err, publisher.Flush(), connect(t, "broker").Publish("wsbroker.refill.depth", nil)))
+		_, err = refills.NextMsg(brokertest.Patience)
+		must(t, err)
 		if log := first.process.Stderr() + second.process.Stderr(); strings.Contains(strings.ToLower(log), "permissions violation") {
 			t.Error("a broker was refused something")
 		}
@@ -79,12 +89,13 @@ func TestShippedPermissions(t *testing.T) {
 		"$JS.API.STREAM.MSG.GET.KV_wsbroker_directory_local", "$JS.API.STREAM.DELETE.KV_wsbroker_state_local",
 		"$JS.API.CONSUMER.CREATE.KV_wsbroker_directory_local", "$JS.EVENT.ADVISORY.API",
 		"wsbroker.local.history", "wsbroker.local.budgets", "wsbroker.local.survey.account", "wsbroker.local.ledger.directory",
-		"_INBOX.x.y",
+		"wsbroker.local.peers", "wsbroker.local.repair", "wsbroker.local.sessions.release", "$KV.wsbroker_sessions_local.session.x",
+		"$JS.hub.API.STREAM.MSG.GET.KV_wsbroker_directory_local", "_INBOX.x.y",
 	}
 	wildcards := []string{"$KV.>", "$JS.>", "_INBOX.>", "wsbroker.>", "*.>", "acct.>"}
 	for user, barred := range map[string]struct{ publish, subscribe []string }{
-		"publisher": {[]string{"cmd.order.place", "wsbroker.presence"}, []string{"cmd.>"}},
-		"backend":   {[]string{"cmd.order.place", "wsbroker.presence", "md.trades.A", "acct.fills.trader"}, []string{"md.>"}},
+		"publisher": {[]string{"cmd.order.place", "wsbroker.presence", "wsbroker.cancel"}, []string{"cmd.>", "wsbroker.cancel"}},
+		"backend":   {[]string{"cmd.order.place", "wsbroker.presence", "wsbroker.cancel", "md.trades.A", "acct.fills.trader"}, []string{"md.>"}},
 	} {
 		t.Run("the "+user+" is kept out", func(t *testing.T) {
 			wantRefused := func(action string, subjects []string, try func(*nats.Conn, string) error) {

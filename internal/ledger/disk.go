@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -17,6 +18,8 @@ import (
 
 const (
 	diskFile = "ledger.db"
+	// lockTimeout is how long another process may take to let go of the file.
+	lockTimeout = 500 * time.Millisecond
 	// callTimeout bounds a call that waits on storage, and leaves its caller time to answer within 2 s.
 	callTimeout = 1700 * time.Millisecond
 )
@@ -53,14 +56,20 @@ func openDisk(dataDir string) (*disk, error) {
 		return nil, fmt.Errorf("cannot create the data directory (choose another with --data-dir): %w", err)
 	}
 	path := filepath.Join(dataDir, diskFile)
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: 500 * time.Millisecond})
-	if errors.Is(err, bbolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("another wsbroker is using %s: stop it, or give this one its own --data-dir", dataDir)
+	d := &disk{}
+	err := checkFile(path)
+	if err == nil {
+		d.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockTimeout})
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, bbolterrors.ErrTimeout):
+		return nil, fmt.Errorf("another wsbroker is using %s: stop it, or give this one its own --data-dir", dataDir)
+	case errors.Is(err, errDamaged):
+		return nil, err
+	case err != nil:
 		return nil, fmt.Errorf("cannot open %s (choose another directory with --data-dir): %w", path, err)
 	}
-	return &disk{db: db}, nil
+	return d, nil
 }
 
 // contents is what a disk holds.
@@ -105,8 +114,13 @@ func (d *disk) load(now time.Time) (stored contents, err error) {
 			return err
 		})
 	})
-	if err != nil {
-		return contents{}, fmt.Errorf("cannot read %s: %w", d.db.Path(), err)
+	switch _, failedIO := errors.AsType[syscall.Errno](err); {
+	case errors.Is(err, errLaterFormat):
+		return contents{}, fmt.Errorf("cannot read %s: %w; run the release that wrote it", d.db.Path(), err)
+	case failedIO:
+		return contents{}, fmt.Errorf("cannot update %s: %w", d.db.Path(), err)
+	case err != nil:
+		return contents{}, damaged(d.db.Path(), err)
 	}
 	return stored, nil
 }

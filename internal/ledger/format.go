@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 )
 
@@ -17,6 +18,8 @@ var (
 	rulesFormat = format{Version: 2}
 )
 
+var errLaterFormat = errors.New("a record is from a later wsbroker")
+
 type record interface{ version() int }
 
 func (f format) version() int { return f.Version }
@@ -26,8 +29,11 @@ func decode[R record](value []byte) (R, error) {
 	if err := json.Unmarshal(value, &r); err != nil {
 		return r, err
 	}
-	if r.version() < currentFormat.Version || r.version() > rulesFormat.Version {
-		return r, fmt.Errorf("a record has format %d, and this wsbroker reads up to format %d", r.version(), rulesFormat.Version)
+	if r.version() < currentFormat.Version {
+		return r, errors.New("a record has no format version")
+	}
+	if r.version() > rulesFormat.Version {
+		return r, fmt.Errorf("%w: it has format %d, and this one reads up to format %d", errLaterFormat, r.version(), rulesFormat.Version)
 	}
 	return r, nil
 }

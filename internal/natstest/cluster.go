@@ -131,7 +131,7 @@ func (c *Cluster) Wipe(i int) {
 // Leader returns the node that leads a stream.
 func (c *Cluster) Leader(stream string) (leader int) {
 	c.t.Helper()
-	c.await("a leader of "+stream, func() bool {
+	Eventually(c.t, "a leader of "+stream, func() bool {
 		for i, n := range c.nodes {
 			if n.server != nil && n.server.JetStreamIsStreamLeader(server.DEFAULT_GLOBAL_ACCOUNT, stream) {
 				leader = i
@@ -146,7 +146,7 @@ func (c *Cluster) Leader(stream string) (leader int) {
 // AwaitHealthy waits until every running node has caught up, as a rolling restart must.
 func (c *Cluster) AwaitHealthy() {
 	c.t.Helper()
-	c.await("healthy nodes", func() bool {
+	Eventually(c.t, "healthy nodes", func() bool {
 		running, peers := 0, 1
 		for _, n := range c.nodes {
 			if n.server == nil {
@@ -162,15 +162,6 @@ func (c *Cluster) AwaitHealthy() {
 		}
 		return peers >= running
 	})
-}
-
-func (c *Cluster) await(what string, holds func() bool) {
-	c.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			c.t.Fatalf("timed out waiting for %s", what)
-		}
-	}
 }
 
 // Run starts one server, and stops it when the test ends.

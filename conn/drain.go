@@ -5,43 +5,89 @@ import (
 	"time"
 
 	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/config"
 )
 
-// maxDrainStep is the longest wait between two closes, so that a few sockets do not take the whole period.
-const maxDrainStep = 10 * time.Millisecond
+const (
+	// maxDrainStep is the longest wait between two closes, so that a few sockets do not take the whole period.
+	maxDrainStep = 10 * time.Millisecond
+	// drainWarning is the least time that a socket with notices has to move.
+	drainWarning = time.Second
+	// abortWait is how long dropped sessions have to give back what they hold.
+	abortWait = time.Second
+)
 
 // Draining reports whether Drain has been called.
-func (e *Edge) Draining() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.draining
-}
+func (e *Edge) Draining() bool { return e.sessions.isDraining() }
 
 // Drain refuses upgrades, and closes the sockets evenly over the drain period
 // so that they do not all reconnect at once. It returns when the last has gone.
 // When ctx ends, it drops those that remain. It must be called once.
 func (e *Edge) Drain(ctx context.Context) {
-	e.mu.Lock()
-	if e.draining = true; e.descriptors == 0 {
-		close(e.drained)
-	}
-	e.mu.Unlock()
-	e.parts.Metrics.Draining.Set(1)
+	e.sessions.beginDrain()
+	e.metrics.Draining.Set(1)
 
-	sockets, began := e.allSockets(), time.Now()
-	step := min(maxDrainStep, e.Settings().Sockets.DrainPeriod/time.Duration(max(1, len(sockets))))
-	for i, s := range sockets {
+	var sessions, warned []*session
+	for _, s := range e.sessions.all() {
+		if s.followsNotices() {
+			warned = append(warned, s)
+		} else {
+			sessions = append(sessions, s)
+		}
+	}
+	cfg, began := e.Settings(), time.Now()
+	plan := planDrain(len(sessions), len(warned), cfg.Sockets.DrainPeriod)
+	sessions = append(sessions, warned...)
+	for i, s := range sessions {
+		s.warnOfDrain(began.Add(plan.closeAt(i)))
+	}
+	for i, s := range sessions {
 		select {
 		case <-ctx.Done():
-		case <-time.After(time.Until(began.Add(time.Duration(i) * step))):
+		case <-e.sessions.drained:
+		case <-time.After(time.Until(began.Add(plan.closeAt(i)))):
 		}
-		s.close(frames.CloseDraining)
+		s.close(drainClose(cfg))
+	}
+
+	select {
+	case <-e.sessions.drained:
+		return
+	case <-ctx.Done():
+	}
+	for _, s := range sessions {
+		s.conn.Abort()
 	}
 	select {
-	case <-e.drained:
-	case <-ctx.Done():
-		for _, s := range sockets {
-			s.hangUp()
-		}
+	case <-e.sessions.drained:
+	case <-time.After(abortWait):
 	}
+}
+
+func drainClose(cfg *config.Config) frames.Close {
+	return frames.Close{Code: uint16(cfg.Sockets.DrainCode), Reason: frames.CloseDraining.Reason}
+}
+
+// A drainPlan spaces the closes evenly, those of the sockets that were warned last.
+type drainPlan struct {
+	unwarned int
+	step     time.Duration
+	// gap holds the warned back until their warning is over.
+	gap time.Duration
+}
+
+func planDrain(unwarned, warned int, period time.Duration) drainPlan {
+	var warning time.Duration
+	if warned > 0 {
+		warning = min(drainWarning, period/2)
+	}
+	step := min(maxDrainStep, (period-warning)/time.Duration(max(1, unwarned+warned)))
+	return drainPlan{unwarned, step, max(0, warning-time.Duration(unwarned)*step)}
+}
+
+func (p drainPlan) closeAt(i int) time.Duration {
+	if i < p.unwarned {
+		return time.Duration(i) * p.step
+	}
+	return time.Duration(i)*p.step + p.gap
 }

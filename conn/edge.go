@@ -1,31 +1,38 @@
-// Package conn is a socket from admission to close: the client's address, the
-// caps, the read loop, the outbox and the heartbeat. Start at admit.go.
+// Package conn is the session layer: who may open a socket, who it is, what it
+// may ask for, and when it ends. internal/transport moves its bytes, and subs
+// holds its subscriptions. Start at upgrade.go, then session.go.
 //
-// Lock order: a socket's subs.Set, then the hub's locks, then outbox.mu.
-// Edge.mu is held with no other.
+// An idle session has no goroutine, buffer or runtime timer. The transport's
+// loop queues its frames (input.go), and a goroutine exists only while some are
+// queued or being carried out (requests.go). Another ends the session (close.go).
+//
+// Lock order: a subs.Set's lock, then session.mu, then one of registry.mu, the
+// directory's lock and a transport.Conn's. A session calls its Set, the ledger,
+// its pipeline and its armed session with no lock held. The locks of the throttle
+// and the refusal log are held with no other taken after them.
 package conn
 
 import (
 	"net/netip"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/wsbroker/wsbroker/fanout"
-	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/budget"
+	"github.com/wsbroker/wsbroker/internal/cancel"
 	"github.com/wsbroker/wsbroker/internal/command"
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/ledger"
 	"github.com/wsbroker/wsbroker/internal/metrics"
+	"github.com/wsbroker/wsbroker/internal/transport"
 	"github.com/wsbroker/wsbroker/tokens"
 )
 
-// Parts is what an Edge is built from.
+// Parts is what NewEdge needs.
 type Parts struct {
+	Transport *transport.Transport
 	Ledger    ledger.Ledger
 	Directory *ledger.Directory
 	Issuer    *tokens.Issuer
@@ -33,122 +40,73 @@ type Parts struct {
 	Feed      *fanout.Feed
 	Budgets   *budget.Meter
 	Commands  *command.Forwarder
+	Cancels   *cancel.Registry
 	Metrics   *metrics.Metrics
 	Log       zerolog.Logger
 }
 
-// An Edge is the handler of GET /ws, and owns the sockets that it admits.
+// An Edge is the handler of GET /ws, and owns the sessions that it admits.
 type Edge struct {
-	parts    Parts
-	noisy    zerolog.Logger // for whatever a client can cause at will
-	settings atomic.Pointer[config.Config]
-	attempts throttle
-	refusals refusalLog
+	settings  atomic.Pointer[config.Config]
+	admission admission
+	sessions  registry
+	refusals  refusalLog
+	// lingering counts the refusals that are being delivered as close frames.
+	lingering atomic.Int32
 
-	mu       sync.Mutex
-	accounts map[string][]*socket // the sockets that have not begun to close
-	// descriptors counts from the start of an admission to the close of its connection.
-	descriptors    int
-	maxDescriptors int
-	draining       bool
-	drained        chan struct{}
+	transport *transport.Transport
+	directory *ledger.Directory
+	hub       *fanout.Hub
+	feed      *fanout.Feed
+	budgets   *budget.Meter
+	commands  *command.Forwarder
+	cancels   *cancel.Registry
+	metrics   *metrics.Metrics
+	log       zerolog.Logger // sampled, since a client can cause any of its lines at will
 }
 
 // NewEdge makes an Edge that follows changes to keys, tiers and bans.
 func NewEdge(cfg *config.Config, parts Parts) *Edge {
+	log := parts.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: 5 * time.Second})
 	e := &Edge{
-		parts:    parts,
-		noisy:    parts.Log.Sample(&zerolog.BurstSampler{Burst: 20, Period: 5 * time.Second}),
-		accounts: make(map[string][]*socket),
-		drained:  make(chan struct{}),
+		admission: admission{ledger: parts.Ledger, directory: parts.Directory, issuer: parts.Issuer, budgets: parts.Budgets, log: log},
+		sessions:  registry{open: parts.Metrics.Sockets, byAccount: make(map[string][]*session), drained: make(chan struct{})},
+		transport: parts.Transport,
+		directory: parts.Directory,
+		hub:       parts.Hub,
+		feed:      parts.Feed,
+		budgets:   parts.Budgets,
+		commands:  parts.Commands,
+		cancels:   parts.Cancels,
+		metrics:   parts.Metrics,
+		log:       log,
 	}
 	e.Configure(cfg)
-	parts.Directory.OnChange(func(account string) {
-		for _, s := range e.socketsOf(account) {
-			s.review()
-		}
-	})
-	parts.Directory.OnIPBan(func(banned netip.Prefix) { e.CloseRange(banned) })
+	e.directory.OnChange(e.reviewAccount)
+	e.directory.OnIPBan(func(banned netip.Prefix) { e.CloseRange(banned) })
 	return e
 }
 
 // Configure applies new settings to admissions and to the open sockets.
 func (e *Edge) Configure(cfg *config.Config) {
 	e.settings.Store(cfg)
+	e.transport.SetLimits(transport.Limits{
+		MaxMessage:     int(cfg.Sockets.MaxMessage),
+		Backlog:        int(cfg.Sockets.Backlog),
+		MessageTimeout: cfg.Sockets.MessageTimeout,
+		StallTimeout:   cfg.Sockets.StallTimeout,
+		CloseTimeout:   cfg.Sockets.CloseTimeout,
+	})
 	limit := cfg.Sockets.Max
 	if limit == 0 {
-		// The rest is for listeners, NATS, files, and connections that have not yet upgraded.
-		descriptors := descriptorLimit()
-		limit = descriptors - min(descriptors/4, max(256, descriptors/50))
+		limit = descriptorLimit() - spareDescriptors()
 	}
-	e.parts.Metrics.SocketsMax.Set(float64(limit))
-	e.mu.Lock()
-	e.maxDescriptors = limit
-	e.mu.Unlock()
-	for _, s := range e.allSockets() {
+	e.metrics.SocketsMax.Set(float64(limit))
+	e.sessions.setLimit(limit)
+	for _, s := range e.sessions.all() {
 		s.review()
 	}
 }
 
 // Settings returns the settings in force.
 func (e *Edge) Settings() *config.Config { return e.settings.Load() }
-
-// takeDescriptor makes room for one more socket in this process.
-func (e *Edge) takeDescriptor() *frames.Refusal {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	switch {
-	case e.draining:
-		return frames.Unavailable("this replica is draining")
-	case e.descriptors >= e.maxDescriptors:
-		return frames.Unavailable("this replica is full")
-	}
-	e.descriptors++
-	return nil
-}
-
-func (e *Edge) returnDescriptor() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.descriptors--; e.draining && e.descriptors == 0 {
-		close(e.drained)
-	}
-}
-
-// register reports false if a drain began during the socket's admission, and so will not find it.
-func (e *Edge) register(s *socket) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	siblings := e.accounts[s.grant.Account]
-	s.place, e.accounts[s.grant.Account] = len(siblings), append(siblings, s)
-	e.parts.Metrics.Sockets.Inc()
-	return !e.draining
-}
-
-func (e *Edge) unregister(s *socket) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	siblings := e.accounts[s.grant.Account]
-	last := len(siblings) - 1
-	siblings[s.place], siblings[last].place = siblings[last], s.place
-	if e.accounts[s.grant.Account] = slices.Delete(siblings, last, last+1); last == 0 {
-		delete(e.accounts, s.grant.Account)
-	}
-	e.parts.Metrics.Sockets.Dec()
-}
-
-func (e *Edge) socketsOf(account string) []*socket {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.Clone(e.accounts[account])
-}
-
-func (e *Edge) allSockets() []*socket {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	all := make([]*socket, 0, e.descriptors)
-	for _, sockets := range e.accounts {
-		all = append(all, sockets...)
-	}
-	return all
-}

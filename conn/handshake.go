@@ -14,11 +14,21 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/transport"
 )
 
 // A handshake is the headers that accept a valid upgrade request.
 type handshake struct {
-	header http.Header
+	header  http.Header
+	deflate frames.Deflate
+}
+
+// negotiateDeflate accepts compression, if the request offers it on terms that the broker can meet.
+func (h *handshake) negotiateDeflate(r *http.Request) {
+	if answer, agreed := transport.NegotiateDeflate(r.Header); agreed != frames.NoDeflate {
+		h.header.Set("Sec-WebSocket-Extensions", answer)
+		h.deflate = agreed
+	}
 }
 
 // response is the 101, with any further headers.
@@ -38,9 +48,9 @@ func checkHandshake(r *http.Request, subprotocols []string) (handshake, *frames.
 		if run.status != http.StatusUpgradeRequired {
 			run.status = http.StatusBadRequest
 		}
-		return handshake{run.header}, frames.Refuse(run.status, frames.BadHandshake, strings.TrimSpace(run.body.String()))
+		return handshake{header: run.header}, frames.Refuse(run.status, frames.BadHandshake, strings.TrimSpace(run.body.String()))
 	}
-	h, offered := handshake{run.accepted}, offeredSubprotocols(r.Header)
+	h, offered := handshake{header: run.accepted}, offeredSubprotocols(r.Header)
 	if len(offered) == 0 {
 		return h, nil
 	}

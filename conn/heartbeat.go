@@ -9,69 +9,129 @@ import (
 )
 
 const (
-	// ageJitter is the part of the maximum age by which a socket may fall short of it.
+	// ageJitter is the part of the maximum age by which a socket may fall short of it, so that those which came together go apart.
 	ageJitter = 0.2
-	// maxPingsOwed keeps a client from saving up free pongs.
-	maxPingsOwed = 4
+	// pingsPerTimeout is how often an armed socket is pinged.
+	pingsPerTimeout = 4
+	// maxUnanswered keeps a client from saving up free pongs.
+	maxUnanswered = 2 * pingsPerTimeout
+	// maxAnswerTime is the most that a silent socket is given past its timeout, when the broker itself was late to ping it.
+	maxAnswerTime = time.Second
+	// secondLook lets the transport read what has already arrived, before a socket is closed as silent.
+	secondLook = 5 * time.Millisecond
 )
 
 var ping = frames.PingFrame()
 
-// startHeartbeat needs s.mu.
-func (s *socket) startHeartbeat() {
-	s.ageShare = 1 - ageJitter*rand.Float32()
-	nextPing := s.edge.Settings().Sockets.PingInterval
-	s.timer = time.AfterFunc(s.untilDue(nextPing), func() { s.beat(&nextPing) })
+// A heartbeat decides when to ping a socket and when to give up on it. Its times are ages of the socket.
+type heartbeat struct {
+	heard, pinged time.Duration
+	// asked is the first ping since heard, or zero.
+	asked time.Duration
+	// armedTimeout takes the place of the idle timeout, unless it is zero.
+	armedTimeout time.Duration
+	ageShare     float32
+	unanswered   uint8 // pings whose pong is free
+	overdue      bool  // the timeout had passed at the last beat
 }
 
-// beat does whatever is due: a ping, or a close for silence or for age.
-func (s *socket) beat(nextPing *time.Duration) {
-	limits, age := &s.edge.Settings().Sockets, s.age()
-	switch {
-	case age >= s.idleAt(limits):
-		s.close(frames.CloseIdle)
-	case limits.MaxAge > 0 && age >= s.tooOldAt(limits):
-		s.close(frames.CloseMaxAge)
-	case age >= *nextPing:
-		*nextPing = age + limits.PingInterval
-		if s.pingsOwed.Load() < maxPingsOwed {
-			s.pingsOwed.Add(1)
-		}
-		s.out.shrink()
-		s.out.Put(ping)
-		s.out.Flush()
+func newHeartbeat() heartbeat { return heartbeat{ageShare: 1 - ageJitter*rand.Float32()} }
+
+// hear notes a sign of life.
+func (h *heartbeat) hear(at time.Duration) {
+	if at > h.heard {
+		h.heard, h.asked, h.overdue = at, 0, false
 	}
+}
+
+// beat does what is due at an age: it returns why to close the socket, or whether to ping it.
+func (h *heartbeat) beat(age time.Duration, limits *config.Sockets) (end *frames.Close, ping bool) {
+	switch silent := age >= h.silentAt(limits); {
+	case silent && h.overdue:
+		return &frames.CloseIdle, false
+	case silent:
+		h.overdue = true
+		return nil, false
+	case age >= h.tooOldAt(limits):
+		return &frames.CloseMaxAge, false
+	case age < h.pingAt(limits):
+		return nil, false
+	}
+	h.pinged, h.unanswered = age, min(h.unanswered+1, maxUnanswered)
+	if h.asked == 0 {
+		h.asked = age
+	}
+	return nil, true
+}
+
+// next returns the age at which to beat again.
+func (h *heartbeat) next(age time.Duration, limits *config.Sockets) time.Duration {
+	if h.overdue {
+		return age + secondLook
+	}
+	return min(h.pingAt(limits), h.silentAt(limits), h.tooOldAt(limits))
+}
+
+const never = 100 * 365 * 24 * time.Hour
+
+func (h *heartbeat) timeout(limits *config.Sockets) time.Duration {
+	if h.armedTimeout > 0 {
+		return h.armedTimeout
+	}
+	return limits.IdleTimeout
+}
+
+func (h *heartbeat) pingAt(limits *config.Sockets) time.Duration {
+	if h.armedTimeout > 0 {
+		return h.pinged + min(limits.PingInterval, h.armedTimeout/pingsPerTimeout)
+	}
+	return h.pinged + limits.PingInterval
+}
+
+// silentAt is the end of the timeout. A socket is not blamed for a silence in which it was not pinged.
+func (h *heartbeat) silentAt(limits *config.Sockets) time.Duration {
+	if h.asked == 0 {
+		return never
+	}
+	timeout := h.timeout(limits)
+	return max(h.heard+timeout, h.asked+min(timeout/2, maxAnswerTime))
+}
+
+func (h *heartbeat) tooOldAt(limits *config.Sockets) time.Duration {
+	if limits.MaxAge == 0 {
+		return never
+	}
+	return time.Duration(float64(limits.MaxAge) * float64(h.ageShare))
+}
+
+// OnDeadline implements transport.Handler.
+func (s *session) OnDeadline() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.closing.Load() {
-		s.timer.Reset(s.untilDue(*nextPing))
+	if s.ending != nil {
+		return
 	}
-}
-
-func (s *socket) untilDue(nextPing time.Duration) time.Duration {
-	limits := &s.edge.Settings().Sockets
-	due := min(nextPing, s.idleAt(limits))
-	if limits.MaxAge > 0 {
-		due = min(due, s.tooOldAt(limits))
+	// Pings can wait behind events, so taking those is a sign of life. It is too weak a one for an armed
+	// session, since the kernel of a client that has hung takes them too.
+	if s.armed == nil {
+		// Progress that is seen now may be as old as the last look, which was with the last ping.
+		s.heartbeat.hear(min(s.conn.LastTaken().Sub(s.opened), s.heartbeat.pinged))
 	}
-	return due - s.age()
-}
-
-func (s *socket) idleAt(limits *config.Sockets) time.Duration {
-	return time.Duration(s.heard.Load()) + limits.IdleTimeout
-}
-
-func (s *socket) tooOldAt(limits *config.Sockets) time.Duration {
-	return time.Duration(float64(limits.MaxAge) * float64(s.ageShare))
-}
-
-func (s *socket) hear() { s.heard.Store(int64(s.age())) }
-
-// answersPing reports whether a pong was asked for. Only the reader calls it.
-func (s *socket) answersPing() bool {
-	if s.pingsOwed.Load() == 0 {
-		return false
+	age := s.age()
+	end, due := s.heartbeat.beat(age, &s.edge.Settings().Sockets)
+	if end != nil {
+		s.closeLocked(*end)
+		return
 	}
-	s.pingsOwed.Add(-1)
-	return true
+	if due {
+		_, sent := s.conn.Usage()
+		s.traffic.rates(age, sent)
+		s.send(ping)
+	}
+	s.schedule()
+}
+
+// schedule needs mu.
+func (s *session) schedule() {
+	s.conn.SetDeadline(s.opened.Add(s.heartbeat.next(s.age(), &s.edge.Settings().Sockets)))
 }

@@ -3,7 +3,9 @@ package conn
 import (
 	"cmp"
 	"maps"
+	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -13,8 +15,7 @@ type SocketView struct {
 	// IP is the bucket that the caps count, and ClientIP the exact address.
 	IP       string `json:"ip"`
 	ClientIP string `json:"client_ip,omitempty"`
-	// IPSockets is how many sockets the bucket holds in this process. IPLimit is nil if it has no cap.
-	IPSockets   int      `json:"ip_sockets"`
+	// IPLimit is the bucket's cap, or nil.
 	IPLimit     *int     `json:"ip_limit"`
 	KeyID       string   `json:"key_id,omitempty"`
 	Tier        string   `json:"tier"`
@@ -38,33 +39,71 @@ type SocketView struct {
 // Inspect returns an account's sockets in this process, oldest first, and its latest refusals here.
 func (e *Edge) Inspect(account string) ([]SocketView, []PastRefusal) {
 	var views []SocketView
-	for _, s := range e.socketsOf(account) {
-		view := SocketView{Session: s.id, Permissions: append([]string{}, s.grant.Permissions...), Accounts: append([]string{}, s.grant.Accounts...), IP: s.address.String(), KeyID: s.grant.KeyID, Tier: s.tier.Load().Name, OpenedAt: s.opened, Subscriptions: []string{}}
-		view.BacklogBytes, view.SentBytes = s.out.usage()
-		for _, topic := range s.subs.Topics() {
-			view.Subscriptions = append(view.Subscriptions, topic.String())
-		}
-		views = append(views, view)
+	for _, s := range e.sessions.of(account) {
+		views = append(views, s.view())
 	}
 	slices.SortFunc(views, func(a, b SocketView) int { return a.OpenedAt.Compare(b.OpenedAt) })
 	return views, e.refusals.of(account)
+}
+
+// SocketsFrom counts this process's sockets from each IP, named as Address.String does, whatever their accounts.
+func (e *Edge) SocketsFrom(ips []string) map[string]int {
+	counts, names := make(map[string]int), make(map[netip.Prefix]string)
+	for _, ip := range ips {
+		address, _, _ := strings.Cut(ip, "/")
+		counts[ip], names[ParseAddress(address).bucket()] = 0, ip
+	}
+	for _, s := range e.sessions.all() {
+		if ip, wanted := names[s.address.bucket()]; wanted {
+			counts[ip]++
+		}
+	}
+	return counts
+}
+
+func (s *session) view() SocketView {
+	who := s.identity.Load()
+	view := SocketView{
+		IP: s.address.String(), ClientIP: s.address.exact(), IPLimit: s.address.SocketCap(s.edge.Settings()).Finite(),
+		KeyID: who.KeyID, Tier: who.tier.Name, OpenedAt: s.opened,
+		// The lists are never null.
+		Permissions: append([]string{}, who.Permissions...), Accounts: append([]string{}, who.Accounts...),
+		Subscriptions: []string{},
+	}
+	for _, topic := range s.subs.Topics() {
+		view.Subscriptions = append(view.Subscriptions, topic.String())
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	view.Session, view.ArmedTimeoutMS = s.id, s.heartbeat.armedTimeout.Milliseconds()
+	view.BacklogBytes, view.SentBytes = s.conn.Usage()
+	view.BytesPerSecond, view.FramesPerSecond = s.traffic.rates(s.age(), view.SentBytes)
+	view.FrameBurstUsed, view.FramesDropped = s.meter.Used(s.age(), s.frameRate()), s.traffic.dropped
+	return view
+}
+
+func (s *session) bytesPerSecond() float64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, sent := s.conn.Usage()
+	rate, _ := s.traffic.rates(s.age(), sent)
+	return rate
 }
 
 // AccountLoad is the work that one account causes in this process.
 type AccountLoad struct {
 	Account string `json:"account"`
 	Sockets int    `json:"sockets"`
-	// PerSecond is bytes a second, averaged over the life of each socket.
+	// PerSecond is bytes a second, over the last few seconds.
 	PerSecond float64 `json:"bytes_per_second"`
 }
 
 // Busiest returns the accounts that are sent the most.
 func (e *Edge) Busiest(n int) []AccountLoad {
 	loads := make(map[string]AccountLoad)
-	for _, s := range e.allSockets() {
-		_, sent := s.out.usage()
-		load := loads[s.grant.Account]
-		loads[s.grant.Account] = AccountLoad{s.grant.Account, load.Sockets + 1, load.PerSecond + float64(sent)/max(1, s.age().Seconds())}
+	for _, s := range e.sessions.all() {
+		account := s.identity.Load().Account
+		loads[account] = AccountLoad{account, loads[account].Sockets + 1, loads[account].PerSecond + s.bytesPerSecond()}
 	}
 	ranked := slices.SortedFunc(maps.Values(loads), func(a, b AccountLoad) int { return cmp.Compare(b.PerSecond, a.PerSecond) })
 	return ranked[:min(n, len(ranked))]

@@ -3,92 +3,47 @@ package conn
 import (
 	"crypto/tls"
 	"net"
-	"net/http"
 	"net/netip"
-	"sync"
-	"time"
 
-	"github.com/pires/go-proxyproto"
+	"github.com/wsbroker/wsbroker/internal/transport"
 )
 
+// The bounds on connections that have not upgraded.
 const (
-	headerTimeout = 10 * time.Second
-	// maxPending bounds an IP's connections that are not sockets, or one client could take every descriptor.
-	maxPending = 1024
+	maxPendingPerIP = 1024
+	maxPending      = 16 << 10
 )
 
-// A Listener is the public port: TCP, then the PROXY protocol and TLS where they are configured.
-type Listener struct {
-	net.Listener
-	edge *Edge
-	tls  *tls.Config
+// A Listener is the public port. Its http.Server must use its ConnState and ConnContext.
+type Listener = transport.Listener
 
-	mu      sync.Mutex
-	pending map[netip.Prefix]int
-	counted map[net.Conn]netip.Prefix
-}
-
-// Listen layers a TCP listener. secure may be nil. The http.Server's ConnState must be the Listener's.
+// Listen adds the PROXY protocol and TLS to a TCP listener, where they are configured. secure may be nil.
 func (e *Edge) Listen(tcp net.Listener, secure *tls.Config) *Listener {
-	return &Listener{Listener: tcp, edge: e, tls: secure, pending: make(map[netip.Prefix]int), counted: make(map[net.Conn]netip.Prefix)}
+	return transport.Listen(tcp, transport.ListenConfig{
+		TLS:        secure,
+		Peer:       e.peer,
+		MaxPending: e.pendingLimit,
+		OnDrop:     e.metrics.Drops.WithLabelValues("pending_connections").Inc,
+	})
 }
 
-// Accept reads nothing, so no client can hold it up.
-func (l *Listener) Accept() (net.Conn, error) {
-	for {
-		tcp, err := l.Listener.Accept()
-		if err != nil {
-			return nil, err
-		}
-		cfg, peer := l.edge.Settings(), ParseAddress(tcp.RemoteAddr().String())
-		connection, trusted := tcp, peer.within(cfg.TrustedProxies)
-		if trusted && cfg.ProxyProtocol {
-			connection = proxyproto.NewConn(tcp, proxyproto.WithPolicy(proxyproto.REQUIRE), proxyproto.SetReadHeaderTimeout(headerTimeout))
-		}
-		if l.tls != nil {
-			connection = tls.Server(&cipherConn{Conn: connection}, l.tls)
-		}
-		if trusted || l.count(connection, peer, max(maxPending, int(peer.SocketCap(cfg)))) {
-			return connection, nil
-		}
-		l.edge.parts.Metrics.Drops.WithLabelValues("pending_connections").Inc()
-		_ = tcp.Close()
+func (e *Edge) peer(ip netip.Addr) transport.Peer {
+	cfg, address := e.Settings(), Address{ip}
+	if address.within(cfg.TrustedProxies) {
+		return transport.Peer{Proxied: cfg.ProxyProtocol}
 	}
+	return transport.Peer{Bucket: address.bucket(), Limit: max(maxPendingPerIP, int(address.SocketCap(cfg)))}
 }
 
-func (l *Listener) count(connection net.Conn, peer Address, limit int) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.pending[peer.bucket()] >= limit {
-		return false
-	}
-	l.pending[peer.bucket()]++
-	l.counted[connection] = peer.bucket()
-	return true
+// pendingLimit lends out the descriptors that sockets are not using, but for half of the spare ones.
+func (e *Edge) pendingLimit() int {
+	spare := spareDescriptors()
+	unused := descriptorLimit() - spare/2 - e.sessions.reserved() - int(e.lingering.Load())
+	return min(max(unused, spare/4), maxPending)
 }
 
-// ConnState stops counting a connection once it is a socket, or closed.
-func (l *Listener) ConnState(connection net.Conn, state http.ConnState) {
-	if state != http.StateHijacked && state != http.StateClosed {
-		return
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if bucket, counted := l.counted[connection]; counted {
-		delete(l.counted, connection)
-		if l.pending[bucket]--; l.pending[bucket] == 0 {
-			delete(l.pending, bucket)
-		}
-	}
-}
-
-// tcpOf finds the bottom of the layers that Accept made.
-func tcpOf(connection net.Conn) *net.TCPConn {
-	if secure, ok := connection.(*tls.Conn); ok {
-		connection = secure.NetConn().(*cipherConn).Conn
-	}
-	if proxied, ok := connection.(*proxyproto.Conn); ok {
-		connection = proxied.Raw()
-	}
-	return connection.(*net.TCPConn)
+// spareDescriptors is what sockets leave, by default, for listeners, NATS, files, and connections that have not upgraded.
+func spareDescriptors() int {
+	limit := descriptorLimit()
+	return min(limit/4, max(256, limit/50))
 }

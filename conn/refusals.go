@@ -31,11 +31,9 @@ func (e *Edge) Refused(account string, code frames.Code, message string) {
 
 // RefusedFrom is Refused for a client whose address is known.
 func (e *Edge) RefusedFrom(address Address, account string, code frames.Code, message string) {
-	e.parts.Metrics.Refusals.WithLabelValues(string(code)).Inc()
-	e.noisy.Debug().Str("account", account).Str("code", string(code)).Msg("refused")
-	if account != "" {
-		e.refusals.add(address, account, code, message)
-	}
+	e.metrics.Refusals.WithLabelValues(string(code)).Inc()
+	e.log.Debug().Str("account", account).Str("code", string(code)).Msg("refused")
+	e.refusals.add(address, account, code, message)
 }
 
 // refusalLog keeps the latest refusals of the accounts that were refused most recently.
@@ -45,6 +43,9 @@ type refusalLog struct {
 }
 
 func (l *refusalLog) add(address Address, account string, code frames.Code, message string) {
+	if account == "" {
+		return
+	}
 	var ip string
 	if address.Resolved() {
 		ip = address.String()

@@ -1,104 +1,73 @@
 package conn
 
-import (
-	"context"
-	"time"
+import "github.com/wsbroker/wsbroker/frames"
 
-	"github.com/wsbroker/wsbroker/frames"
-	"github.com/wsbroker/wsbroker/subs"
-)
-
-// A task is a frame that passed the meter: a request to carry out, a refusal to send, or a ping to answer.
-type task struct {
-	request frames.Request
-	refusal *frames.Error
-	pong    []byte
-}
-
-// apply carries out tasks in order, and writes their answers at once.
-func (s *socket) apply(tasks []task) {
-	if len(tasks) == 0 {
-		return
-	}
-	began := s.age()
-	rules := s.Rules()
+// carryOutAll does tasks in order, and writes their answers at once.
+func (s *session) carryOutAll(tasks []task) {
 	if len(tasks) > 1 {
-		requests := make([]frames.Request, 0, len(tasks))
-		for _, t := range tasks {
-			if t.refusal == nil && t.pong == nil {
-				requests = append(requests, t.request)
-			}
-		}
-		s.subs.Expect(requests, rules)
+		s.subs.Expect(requestsOf(tasks), s.Rules())
 	}
 	for _, t := range tasks {
-		// Answers are never skipped, so a client that does not read them is not read from.
-		if s.Crowded() {
-			if s.subs.Settle(); !s.AwaitRoom() {
-				break
+		// Answers are never skipped, so a client that does not read them has to wait.
+		if s.Crowded() && t.request.Op != frames.OpDisarm {
+			s.subs.Settle()
+			if !s.AwaitRoom() {
+				continue
 			}
 		}
-		if s.closing.Load() {
+		if s.closing() {
 			break
 		}
-		if refusal := s.carryOut(t, rules); refusal != nil {
-			s.edge.Refused(s.grant.Account, refusal.Code, refusal.Message)
-			s.out.Put(t.request.Answer().Error(refusal))
+		if refusal := s.carryOut(t); refusal != nil {
+			s.refuse(t.request.Answer(), refusal)
 		}
 	}
 	s.subs.Settle()
-	s.out.Flush()
-
-	ended := s.age()
-	s.meter.Excuse(began, ended, s.frameRate())
-	s.paused += ended - began
+	s.conn.Flush()
 }
 
-// Crowded implements subs.Socket.
-func (s *socket) Crowded() bool { return s.out.owesTooMuch() }
-
-// AwaitRoom implements subs.Socket.
-func (s *socket) AwaitRoom() bool {
-	if s.doomed {
-		return false
+func requestsOf(tasks []task) []frames.Request {
+	requests := make([]frames.Request, 0, len(tasks))
+	for _, t := range tasks {
+		if t.refusal == nil && t.pong == nil {
+			requests = append(requests, t.request)
+		}
 	}
-	s.out.awaitRoom()
-	return !s.closing.Load()
+	return requests
 }
 
-func (s *socket) carryOut(t task, rules subs.Rules) *frames.Error {
-	switch {
-	case t.refusal != nil:
+func (s *session) carryOut(t task) *frames.Error {
+	if t.refusal != nil {
 		return t.refusal
-	case t.pong != nil:
-		s.out.Put(t.pong)
-	case t.request.Op == frames.OpSubscribe && t.request.Channel == "notices":
-		s.notices.Store(true)
-		s.out.Put(t.request.Answer().Subscribed(frames.Topic{Channel: "notices"}, 0))
-	case t.request.Op == frames.OpSubscribe:
-		return s.subs.Subscribe(t.request, rules)
-	case t.request.Op == frames.OpUnsubscribe:
-		return s.subs.Unsubscribe(t.request, rules)
-	case t.request.Op == frames.OpRequest:
-		return s.forward(t.request)
-	case t.request.Op == frames.OpPing:
-		s.out.Put(t.request.Answer().Pong())
-	default:
-		return frames.Errorf(frames.UnknownOp, "there is no op %.64q", t.request.Op)
 	}
-	return nil
+	if t.pong != nil {
+		s.conn.Put(t.pong)
+		return nil
+	}
+	request := t.request
+	if s.namesNotices(request) {
+		return s.followNotices(request)
+	}
+	switch request.Op {
+	case frames.OpSubscribe:
+		return s.subs.Subscribe(request, s.Rules())
+	case frames.OpUnsubscribe:
+		return s.subs.Unsubscribe(request, s.Rules())
+	case frames.OpRequest:
+		return s.forward(request)
+	case frames.OpArm:
+		return s.arm(request)
+	case frames.OpDisarm:
+		return s.disarm(request)
+	case frames.OpPing:
+		s.conn.Put(request.Answer().Pong())
+		return nil
+	}
+	return frames.Errorf(frames.UnknownOp, "there is no op %.64q", request.Op)
 }
 
-// Context implements subs.Socket.
-func (s *socket) Context() context.Context { return s.ctx }
-
-// Rules implements subs.Socket.
-func (s *socket) Rules() subs.Rules {
-	cfg := s.edge.Settings()
-	return subs.Rules{Policy: &cfg.Policy, Tier: s.tier.Load(), MaxPerSocket: cfg.Sockets.MaxSubscriptions, Anonymous: s.anonymous(),
-		Account: s.grant.Account, Accounts: s.grant.Accounts, Permissions: s.grant.Permissions,
-		Banned: func(account string) bool {
-			_, banned := s.edge.parts.Directory.Banned(account, time.Now())
-			return banned
-		}, Socket: s}
+// refuse queues an error, and notes it for the operator.
+func (s *session) refuse(answer frames.Answer, refusal *frames.Error) {
+	s.edge.RefusedFrom(s.address, s.identity.Load().Account, refusal.Code, refusal.Message)
+	s.conn.Put(answer.Error(refusal))
 }

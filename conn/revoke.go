@@ -7,17 +7,21 @@ import (
 )
 
 // CloseSocket ends the socket that holds a session, and reports whether it is in this process.
-func (e *Edge) CloseSocket(session string) bool {
-	return e.revoke(func(s *socket) bool { return s.id == session }) > 0
+func (e *Edge) CloseSocket(id string) bool {
+	return e.revoke(func(s *session) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.id == id
+	}) > 0
 }
 
 // CloseRange ends this process's sockets from a range of addresses, and returns how many there were.
 func (e *Edge) CloseRange(banned netip.Prefix) int {
-	return e.revoke(func(s *socket) bool { return banned.Contains(s.address.ip) })
+	return e.revoke(func(s *session) bool { return banned.Contains(s.address.ip) })
 }
 
-func (e *Edge) revoke(matches func(*socket) bool) (closed int) {
-	for _, s := range e.allSockets() {
+func (e *Edge) revoke(matches func(*session) bool) (closed int) {
+	for _, s := range e.sessions.all() {
 		if matches(s) {
 			s.close(frames.CloseRevoked)
 			closed++

@@ -13,17 +13,19 @@ type Close struct {
 
 // Every way that the broker ends a socket.
 var (
-	CloseIdle      = Close{1001, "idle_timeout"}
-	CloseMaxAge    = Close{1001, "max_age"}
-	CloseProtocol  = Close{1002, "protocol_error"}
-	CloseBinary    = Close{1003, "binary_message"}
-	CloseBadUTF8   = Close{1007, "invalid_utf8"}
-	CloseFlood     = Close{1008, "rate_limit_exceeded"}
-	CloseSlow      = Close{1008, "slow_consumer"}
-	CloseRevoked   = Close{1008, "revoked"}
-	CloseSlotTaken = Close{1008, "ws_conn_limit_exceeded"}
-	CloseTooBig    = Close{1009, "message_too_big"}
-	CloseDraining  = Close{1012, "draining"}
+	CloseIdle         = Close{1001, "idle_timeout"}
+	CloseMaxAge       = Close{1001, "max_age"}
+	CloseProtocol     = Close{1002, "protocol_error"}
+	CloseBinary       = Close{1003, "binary_message"}
+	CloseBadUTF8      = Close{1007, "invalid_utf8"}
+	CloseFlood        = Close{1008, "rate_limit_exceeded"}
+	CloseSlow         = Close{1008, "slow_consumer"}
+	CloseRevoked      = Close{1008, "revoked"}
+	CloseSlotTaken    = Close{1008, "ws_conn_limit_exceeded"}
+	CloseTakenOver    = Close{1008, "session_taken_over"}
+	CloseSessionEnded = Close{1008, "session_ended"}
+	CloseTooBig       = Close{1009, "message_too_big"}
+	CloseDraining     = Close{1012, "draining"}
 	// CloseLost is never sent: the connection broke.
 	CloseLost = Close{1006, "connection_lost"}
 )

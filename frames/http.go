@@ -32,10 +32,33 @@ func Unavailable(why string) *Refusal {
 // Write sends the refusal.
 func (r *Refusal) Write(w http.ResponseWriter) {
 	if r.RetryAfter > 0 {
-		w.Header().Set("Retry-After", strconv.Itoa(int((r.RetryAfter+time.Second-1)/time.Second)))
+		w.Header().Set("Retry-After", r.retrySeconds())
 	}
 	w.Header().Set("Cache-Control", "no-store")
 	WriteJSON(w, r.Status, r)
+}
+
+func (r *Refusal) retrySeconds() string {
+	return strconv.Itoa(int((r.RetryAfter + time.Second - 1) / time.Second))
+}
+
+// Frame is the refusal as the answer to an auth frame.
+func (r *Refusal) Frame() *Error {
+	refusal := Errorf(r.Code, "%s", r.Message).In(r.Scope)
+	refusal.Limit = r.Limit
+	if r.RetryAfter > 0 {
+		refusal.RetryAfter(r.RetryAfter)
+	}
+	return refusal
+}
+
+// Close is the refusal as a close frame, in the range of codes that RFC 6455 leaves to applications.
+func (r *Refusal) Close() Close {
+	reason := string(r.Code)
+	if r.RetryAfter > 0 {
+		reason += " " + r.retrySeconds()
+	}
+	return Close{uint16(4000 + r.Status), reason}
 }
 
 // WriteJSON sends a JSON answer.

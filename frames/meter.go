@@ -68,6 +68,12 @@ func (m *Meter) Wait(rate Rate) time.Duration {
 	return time.Duration((m.spent + rate.cost() - 1) * float64(rate.Burst) * float64(time.Second))
 }
 
+// Used returns the share of the bucket that is spent.
+func (m Meter) Used(age time.Duration, rate Rate) float64 {
+	m.refill(age, rate)
+	return min(max(m.spent, 0), 1)
+}
+
 // Excuse refills past the capacity for a span in which the broker did not
 // read. Frames that a client paced meanwhile are about to arrive all at once.
 func (m *Meter) Excuse(from, to time.Duration, rate Rate) {

@@ -1,6 +1,22 @@
 package frames
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
+
+// ResponseFor is Response for a command that named an account, or for one that named none if that is empty.
+func (a Answer) ResponseFor(account string, result json.RawMessage) []byte {
+	if len(result) == 0 {
+		result = nil
+	}
+	return text(struct {
+		Op      string          `json:"op"`
+		Result  json.RawMessage `json:"result"`
+		Account string          `json:"account,omitempty"`
+		Answer
+	}{OpResponse, result, account, a})
+}
 
 // Authenticated answers auth with who the socket now is.
 func (a Answer) Authenticated(account, tier string) []byte {

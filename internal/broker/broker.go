@@ -97,7 +97,11 @@ func (b *Broker) start(ctx context.Context, cfg *config.Config) (err error) {
 	if err := b.startBudgets(cfg); err != nil {
 		return err
 	}
+	if err := b.startTransport(cfg); err != nil {
+		return err
+	}
 	b.startStreams(cfg)
+	b.parts.Cancels = b.cancels
 	b.edge = conn.NewEdge(cfg, b.parts)
 	if cfg.Cluster {
 		if err := b.compareWithPeers(ctx); err != nil {

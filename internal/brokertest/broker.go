@@ -56,10 +56,17 @@ func Start(t testing.TB, yaml string, adjust ...func(*config.Overrides)) *Broker
 			t.Logf("the end of the broker's log:\n%s", log[max(0, len(log)-3000):])
 		}
 	})
-	if b.publisher, err = b.Bus.DialForever("test publisher", zerolog.Nop()); err != nil {
+	if b.publisher, err = b.Bus.Dial("test publisher", reconnectForever); err != nil {
 		t.Fatal(err)
 	}
 	return b
+}
+
+// reconnectForever waits for NATS, and fails what is published meanwhile.
+func reconnectForever(o *nats.Options) error {
+	o.AllowReconnect, o.RetryOnFailedConnect, o.IgnoreAuthErrorAbort = true, true, true
+	o.MaxReconnect, o.ReconnectWait, o.ReconnectBufSize = -1, 50*time.Millisecond, -1
+	return nil
 }
 
 // Drain is the broker's, but may be followed by Stop.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/budget"
+	"github.com/wsbroker/wsbroker/internal/bus"
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
@@ -36,7 +37,7 @@ const flushTimeout = time.Second
 var (
 	errLinkDown = errors.New("the link to the backend is down")
 	errStopped  = errors.New("the socket is closing")
-	errNotLive  = errors.New("this replica cannot vouch for the armed session")
+	errNotLive  = errors.New("the armed session has ended, or this replica is not sure of its lease")
 )
 
 // A Reply delivers a command's outcome: a result, or a refusal. It must not block.
@@ -44,10 +45,10 @@ type Reply func(answer frames.Answer, result json.RawMessage, refusal *frames.Er
 
 // A Forwarder carries the commands of every socket. It is safe for concurrent use.
 type Forwarder struct {
-	conn    *nats.Conn
+	conn    *bus.Conn
 	meter   *budget.Meter
 	inbox   string
-	replies *nats.Subscription
+	replies *bus.Subscription
 
 	mu      sync.Mutex
 	pending map[string]*call // by reply subject
@@ -67,7 +68,7 @@ type call struct {
 
 // New listens for replies. conn must have no reconnect buffer, which could
 // deliver an order long after its client was told of the timeout.
-func New(conn *nats.Conn, meter *budget.Meter) (*Forwarder, error) {
+func New(conn *bus.Conn, meter *budget.Meter) (*Forwarder, error) {
 	f := &Forwarder{conn: conn, meter: meter, inbox: conn.NewInbox() + ".", pending: map[string]*call{}}
 	var err error
 	f.replies, err = conn.Subscribe(f.inbox+"*", f.receive)
@@ -111,31 +112,34 @@ func (f *Forwarder) Forward(settings *config.Config, pipeline *Pipeline, sender 
 		if time.Now().After(deadline) {
 			return
 		}
-		if err := pipeline.pass(func() error { return f.publish(message, sender.Live) }); err != nil {
+		if err := pipeline.pass(func() error { return f.publish(message, sender.Guard) }); err != nil {
 			f.fail(message.Reply, frames.Errorf(frames.BackendUnavailable, "%v; the command was not executed", err))
 		}
 	})
 }
 
 // publish returns an error only if the command certainly did not leave.
-func (f *Forwarder) publish(message *nats.Msg, live func() bool) error {
-	switch {
-	case !f.conn.IsConnected():
+func (f *Forwarder) publish(message *nats.Msg, guard func(send func()) bool) error {
+	if !f.conn.IsConnected() {
 		return errLinkDown
-	case live != nil && !live():
+	}
+	var err error
+	send := func() { err = f.conn.PublishMsg(message) }
+	if guard == nil {
+		send()
+	} else if !guard(send) {
 		return errNotLive
 	}
-	if err := f.conn.PublishMsg(message); notSent(err) {
+	if notSent(err) {
 		return err
 	}
 	return nil
 }
 
-// Stop ends a socket's commands. Those that are queued may leave for up to grace,
-// and the rest are refused. When it returns, NATS has every one that left, so
-// nothing that is published later, on any connection, is ahead of them.
-func (f *Forwarder) Stop(pipeline *Pipeline, grace time.Duration) {
-	if pipeline.stop(grace) && f.conn.IsConnected() {
+// Stop ends a socket's commands. Those that are still queued are refused. When it
+// returns, NATS has every one that left, so nothing published later is ahead of them.
+func (f *Forwarder) Stop(pipeline *Pipeline) {
+	if pipeline.stop() && f.conn.IsConnected() {
 		_ = f.conn.FlushTimeout(flushTimeout) // a link that is this slow must not hold the socket's slots
 	}
 }

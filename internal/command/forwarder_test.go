@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
 
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/budget"
+	"github.com/wsbroker/wsbroker/internal/bus"
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/natstest"
 )
@@ -85,7 +87,8 @@ func newDesk(t *testing.T) *desk {
 	d := &desk{sent: make(chan *nats.Msg, 64), refusals: make(chan *frames.Error, 64)}
 	d.settings = must(config.Parse("test.yaml", []byte("policy: udx\nbudgets: {write: {capacity: 120, refill: 1/h}}\nbackend: {timeout: 1m}"), config.Overrides{}))
 	d.caller = budget.Caller{Policy: &d.settings.Policy, Tier: d.settings.FirstTier(), Account: "alice"}
-	conn := must(nats.Connect(natstest.Start(t, 1).URLs()[0]))
+	urls := natstest.Start(t, 1).URLs()
+	conn := must(nats.Connect(urls[0]))
 	t.Cleanup(conn.Close)
 	must(conn.ChanSubscribe("cmd.>", d.sent))
 
@@ -95,11 +98,13 @@ func newDesk(t *testing.T) *desk {
 		d.gates[i] = &gate{Link: budget.NATSLink{Conn: conn, Network: "test"}}
 		t.Cleanup(must(m.Share(d.gates[i])))
 	}
-	d.forwarder = must(New(conn, meter))
+	link := must(bus.New(config.NATS{URLs: urls}, zerolog.Nop())).Connect("test", bus.ConnOptions{})
+	t.Cleanup(link.Close)
+	d.forwarder = must(New(link, meter))
 	t.Cleanup(d.forwarder.Close)
 
 	place := d.settings.Request("order.place")
-	if !within(10*time.Second, func() bool { return meter.Peers() == 1 && d.peer.Peers() == 1 }) {
+	if !within(10*time.Second, func() bool { return link.IsConnected() && meter.Peers() == 1 && d.peer.Peers() == 1 }) {
 		t.Fatal("the replicas did not meet")
 	}
 	meter.Surcharge(time.Now(), &d.caller, place, 120-ordersLeft)

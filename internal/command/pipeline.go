@@ -89,17 +89,21 @@ func (p *Pipeline) pass(publish func() error) error {
 	return publish()
 }
 
-// stop lets the queue empty for up to grace, and lets nothing pass after it returns. It reports whether anything ever did.
-func (p *Pipeline) stop(grace time.Duration) (used bool) {
+// AwaitSent returns when no command is waiting to leave, or after the timeout.
+func (p *Pipeline) AwaitSent(timeout time.Duration) {
 	p.mu.Lock()
 	idle := p.idle
 	p.mu.Unlock()
 	if idle != nil {
 		select {
 		case <-idle:
-		case <-time.After(grace):
+		case <-time.After(timeout):
 		}
 	}
+}
+
+// stop lets nothing pass after it returns, and reports whether anything ever did.
+func (p *Pipeline) stop() (used bool) {
 	p.gate.Lock()
 	defer p.gate.Unlock()
 	p.stopped = true

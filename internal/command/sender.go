@@ -25,8 +25,8 @@ type Sender struct {
 	Session   string
 	// IP is the exact address, where Caller has its bucket.
 	IP string
-	// Live, unless it is nil, is asked at the last moment whether the command may still leave.
-	Live func() bool
+	// Guard, unless it is nil, decides at the last moment whether the command may leave. If so it calls send, and reports true.
+	Guard func(send func()) bool
 }
 
 func (s *Sender) header() nats.Header {

@@ -1,0 +1,125 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/cancel"
+	"github.com/wsbroker/wsbroker/internal/ledger"
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// The range of timeout_ms.
+const (
+	minArmedMS = 500
+	maxArmedMS = 60_000
+)
+
+// arm turns cancel on disconnect on, changes its timeout, or takes another socket's session over.
+func (s *session) arm(request frames.Request) *frames.Error {
+	who := s.identity.Load()
+	s.mu.Lock()
+	own, armed := s.id, s.armed
+	s.mu.Unlock()
+
+	ms, whole := request.TimeoutMS.Get()
+	id, isText := request.Session.Get()
+	if id == "" {
+		id = own
+	}
+	switch {
+	case who.anonymous():
+		return frames.Errorf(frames.Unauthorized, "arm needs a socket that has an account")
+	case !whole || ms < minArmedMS || ms > maxArmedMS:
+		return frames.Errorf(frames.InvalidFrame, "timeout_ms is a whole number from %d to %d", minArmedMS, maxArmedMS)
+	case request.Session.Given() && !isText:
+		return frames.Errorf(frames.InvalidFrame, "session is a string")
+	case armed != nil && id != own:
+		return frames.Errorf(frames.InvalidFrame, "the socket is armed as another session; disarm it first")
+	case !policy.ValidWord(id):
+		return sessionError(cancel.ErrEnded)
+	}
+
+	timeout := time.Duration(ms) * time.Millisecond
+	if armed != nil {
+		armed.SetTimeout(timeout)
+	} else {
+		claim := s.edge.cancels.Arm
+		if id != own {
+			claim = s.edge.cancels.TakeOver
+		}
+		var err error
+		if armed, err = claim(context.Background(), cancel.Request{ID: id, Account: who.Account, Timeout: timeout, Lost: s.lose}); err != nil {
+			return sessionError(err)
+		}
+	}
+	if ending := s.setArmed(armed, timeout); ending != nil {
+		endArmed(armed, *ending)
+		return nil
+	}
+	s.conn.Put(request.Answer().Armed(id, timeout))
+	return nil
+}
+
+// setArmed does nothing if the session has begun to close, and returns why.
+func (s *session) setArmed(armed *cancel.Session, timeout time.Duration) (ending *frames.Close) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ending != nil {
+		return s.ending
+	}
+	s.armed, s.heartbeat.armedTimeout = armed, timeout
+	if armed != nil {
+		s.id = armed.ID()
+	}
+	s.heartbeat.hear(s.age()) // the client has been waiting for the store
+	s.schedule()
+	return nil
+}
+
+func (s *session) disarm(request frames.Request) *frames.Error {
+	s.mu.Lock()
+	armed, pipeline := s.armed, s.pipeline
+	s.mu.Unlock()
+	if armed != nil {
+		if pipeline != nil {
+			pipeline.AwaitSent(commandGrace) // or guard would take the disarming for a firing
+		}
+		if err := armed.Disarm(context.Background()); err != nil {
+			return sessionError(err)
+		}
+		s.setArmed(nil, 0)
+	}
+	s.conn.Put(request.Answer().Disarmed())
+	return nil
+}
+
+func sessionError(err error) *frames.Error {
+	switch {
+	case errors.Is(err, cancel.ErrEnded):
+		return frames.Errorf(frames.SessionEnded, "the session has fired, was disarmed, or is not this account's")
+	case errors.Is(err, cancel.ErrBacklog):
+		return frames.Errorf(frames.AdmissionUnavailable, "no backend answers cancel requests; try again shortly")
+	}
+	return frames.Errorf(frames.AdmissionUnavailable, "%v; try again shortly", ledger.ErrUnavailable)
+}
+
+// lose closes a socket whose armed session is no longer its own. Left open, its client would go on quoting unguarded.
+func (s *session) lose(loss cancel.Loss) {
+	if loss == cancel.TakenOver {
+		s.close(frames.CloseTakenOver)
+	} else {
+		s.close(frames.CloseSessionEnded)
+	}
+}
+
+// endArmed fires a session whose socket has ended. If that was the broker's own doing, another socket may first take it over.
+func endArmed(armed *cancel.Session, reason frames.Close) {
+	if reason.Reason == frames.CloseDraining.Reason || reason == frames.CloseMaxAge {
+		armed.Release(reason.Reason)
+	} else {
+		armed.Fire(reason.Reason)
+	}
+}

@@ -1,0 +1,102 @@
+package conn
+
+import (
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/cancel"
+	"github.com/wsbroker/wsbroker/internal/command"
+	"github.com/wsbroker/wsbroker/internal/ledger"
+	"github.com/wsbroker/wsbroker/internal/policy"
+	"github.com/wsbroker/wsbroker/internal/transport"
+	"github.com/wsbroker/wsbroker/subs"
+)
+
+// A session is one socket's state. It is the socket's transport.Handler, and its subs.Socket.
+type session struct {
+	// Fixed once the session is open.
+	edge    *Edge
+	conn    *transport.Conn
+	subs    *subs.Set
+	address Address
+	opened  time.Time
+	// socketID names the socket's own budgets. It is the session's first ID.
+	socketID string
+
+	identity atomic.Pointer[identity] // replaced with mu held
+	// released counts the two things that must end before the descriptor is free: the session, and its connection.
+	released atomic.Int32
+
+	entry entry // guarded by registry.mu
+
+	// Owned by the goroutine that carries out frames.
+	restored        int // free resubscribes so far
+	askedForNotices bool
+	busy            time.Duration // spent on frames, which does not count towards the restore window
+
+	// Guarded by mu.
+	mu        sync.Mutex
+	id        string
+	ending    *frames.Close // nil until the session begins to close
+	inbox     *inbox        // nil while no frame waits
+	meter     frames.Meter
+	traffic   traffic
+	heartbeat heartbeat
+	pipeline  *command.Pipeline // nil until the first command
+	armed     *cancel.Session
+	notices   bool
+	drainAt   time.Duration // the age at which a drain will close it, or zero
+}
+
+func newSession(e *Edge, address Address) *session {
+	id := cancel.NewID()
+	return &session{edge: e, address: address, id: id, socketID: id}
+}
+
+func (s *session) applicant(token string, ipLimit policy.Limit, header http.Header) applicant {
+	evict := func() { s.close(frames.CloseSlotTaken) }
+	return applicant{token: token, address: s.address, ipLimit: ipLimit, socket: s.socketID, header: header, evict: evict}
+}
+
+// open starts the session, which now owns the connection, the seat and the descriptor.
+func (s *session) open(connection *transport.Conn, who *identity, seat ledger.Seat) {
+	e := s.edge
+	set := subs.NewSet(who.Account, seat, e.hub, e.feed, connection)
+
+	s.mu.Lock()
+	s.conn, s.subs, s.opened, s.heartbeat = connection, set, time.Now(), newHeartbeat()
+	s.identity.Store(who)
+	e.sessions.add(s, who.Account)
+	s.schedule()
+	if s.ending != nil { // the ledger evicted it between its seat and here
+		go s.finish(*s.ending)
+	}
+	s.mu.Unlock()
+
+	// A drain or a ban that began during the admission did not find the session.
+	if e.sessions.isDraining() {
+		s.close(drainClose(e.Settings()))
+	}
+	s.review()
+	e.metrics.Admissions.Inc()
+	e.log.Debug().Str("account", who.Account).Stringer("ip", s.address).Msg("socket opened")
+	connection.Flush()
+	connection.Start(s)
+}
+
+func (s *session) age() time.Duration { return time.Since(s.opened) }
+
+// send queues frames and writes them.
+func (s *session) send(frames []byte) {
+	s.conn.Put(frames)
+	s.conn.Flush()
+}
+
+// OnRoom implements transport.Handler.
+func (s *session) OnRoom() {
+	s.subs.CatchUp()
+	s.conn.Flush()
+}

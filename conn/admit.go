@@ -67,26 +67,28 @@ func (a *admission) admit(cfg *config.Config, client applicant) (*identity, ledg
 	if _, banned := a.directory.Banned(who.Account, time.Now()); banned {
 		return who, nil, frames.Refuse(http.StatusForbidden, frames.AccountBanned, "the account is banned")
 	}
-
-	// The price is checked first and debited last, so that an answer of 503 costs nothing.
-	payer, now := newCaller(cfg, a.directory, who.Account, who.KeyID, who.tier.Name, client.address), time.Now()
-	payer.Socket = client.socket
-	if price := a.budgets.Check(now, &payer, cfg.Upgrade(), 1); price.Refused() {
-		return who, nil, price.Headers(client.header, now, who.tier)
-	}
-	seat, refusal := a.seat(ctx, who, client)
-	if refusal != nil && refusal.Status == http.StatusServiceUnavailable {
-		a.issuer.Refund(grant)
+	payer, now := a.payer(cfg, who, client), time.Now()
+	if refusal := a.budgets.Charge(now, &payer, cfg.Upgrade(), 1).Headers(client.header, now, who.tier); refusal != nil {
 		return who, nil, refusal
 	}
-	now = time.Now()
-	if unpaid := a.budgets.Charge(now, &payer, cfg.Upgrade(), 1).Headers(client.header, now, who.tier); unpaid != nil {
-		if seat != nil {
-			seat.Close()
-		}
-		return who, nil, unpaid
+	seat, refusal := a.seat(ctx, who, client)
+	if refusal != nil && refusal.Code == frames.AdmissionUnavailable {
+		a.refund(cfg, who, client)
 	}
 	return who, seat, refusal
+}
+
+// refund gives back the token and the price, when the broker could not honour them.
+func (a *admission) refund(cfg *config.Config, who *identity, client applicant) {
+	a.issuer.Refund(who.Grant)
+	a.budgets.Refund(time.Now(), new(a.payer(cfg, who, client)), cfg.Upgrade(), 1)
+	clear(client.header)
+}
+
+func (a *admission) payer(cfg *config.Config, who *identity, client applicant) budget.Caller {
+	payer := newCaller(cfg, a.directory, who.Account, who.KeyID, who.tier.Name, client.address)
+	payer.Socket = client.socket
+	return payer
 }
 
 func (a *admission) redeem(ctx context.Context, cfg *config.Config, client applicant) (tokens.Grant, *frames.Refusal) {

@@ -37,6 +37,17 @@ func (s *session) caller(cfg *config.Config, who *identity, account string) budg
 	return caller
 }
 
+// budgeted makes a seat's subscriptions count against the policy's budgets too.
+func (s *session) budgeted(seat ledger.Seat, admitted *identity) ledger.Seat {
+	return s.edge.budgets.Seat(seat, func() budget.Caller {
+		who := s.identity.Load()
+		if who == nil || who.Account != admitted.Account { // the session is yet to become it
+			who = admitted
+		}
+		return s.caller(s.edge.Settings(), who, who.Account)
+	})
+}
+
 // Pay implements subs.Socket.
 func (s *session) Pay(op policy.Operation, items int, answer *frames.Answer) *frames.Error {
 	if op.Free() || items == 0 {

@@ -64,7 +64,7 @@ func (s *session) applicant(token string, ipLimit policy.Limit, header http.Head
 // open starts the session, which now owns the connection, the seat and the descriptor.
 func (s *session) open(connection *transport.Conn, who *identity, seat ledger.Seat) {
 	e := s.edge
-	set := subs.NewSet(who.Account, seat, e.hub, e.feed, connection)
+	set := subs.NewSet(who.Account, s.budgeted(seat, who), e.hub, e.feed, connection)
 
 	s.mu.Lock()
 	s.conn, s.subs, s.opened, s.heartbeat = connection, set, time.Now(), newHeartbeat()

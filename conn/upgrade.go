@@ -58,7 +58,8 @@ func (e *Edge) upgrade(w http.ResponseWriter, r *http.Request, address Address) 
 
 	defer transport.Admitting(r)()
 	s := newSession(e, address)
-	who, seat, refusal := e.admission.admit(cfg, s.applicant(token, address.SocketCap(cfg), w.Header()))
+	client := s.applicant(token, address.SocketCap(cfg), w.Header())
+	who, seat, refusal := e.admission.admit(cfg, client)
 	if refusal != nil {
 		return who.Account, refusal
 	}
@@ -68,7 +69,7 @@ func (e *Edge) upgrade(w http.ResponseWriter, r *http.Request, address Address) 
 	connection, err := e.accept(w, shake)
 	if err != nil {
 		seat.Close()
-		e.admission.issuer.Refund(who.Grant)
+		e.admission.refund(cfg, who, client)
 		e.log.Warn().Err(err).Msg("could not take over a connection")
 		return who.Account, frames.Unavailable("this connection could not be upgraded")
 	}

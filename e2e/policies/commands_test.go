@@ -105,11 +105,11 @@ func TestACommandIsNotKeptThroughAnOutage(t *testing.T) {
 	s := b.Connect("alice", "")
 
 	link.Cut()
-	brokertest.Eventually(t, "the link to drop", func() bool { return !b.Control.IsConnected() })
+	brokertest.Eventually(t, "the link to drop", func() bool { return !b.Link.IsConnected() })
 	s.Send(request(1, "order.place", "1"))
 	s.ExpectError("backend_unavailable")
 	link.Mend()
-	brokertest.Eventually(t, "the link to return", func() bool { return b.Control.IsConnected() && b.NATS().IsConnected() && b.NATS().Flush() == nil })
+	brokertest.Eventually(t, "the link to return", func() bool { return b.Link.IsConnected() && b.NATS().IsConnected() && b.NATS().Flush() == nil })
 	s.Send(request(2, "order.place", "2"))
 	s.Expect("response")
 	equal(t, <-seen, "2")

@@ -64,6 +64,13 @@ type call struct {
 	reply    Reply
 	timeout  *time.Timer
 	charge   *budget.Pending // nil unless other replicas must confirm it
+	hold     *budget.Hold    // its place in budgets of commands in flight
+}
+
+// end gives back the call's places.
+func (c *call) end() {
+	c.pipeline.leave(c.method.Lane)
+	c.hold.Release()
 }
 
 // New listens for replies. conn must have no reconnect buffer, which could
@@ -171,8 +178,9 @@ func (f *Forwarder) admit(settings *config.Config, c *call, request frames.Reque
 	c.caller.Market = market
 	var result budget.Result
 	result, c.charge = f.meter.Begin(time.Now(), &c.caller, c.method.Operation, items)
+	c.hold = result.Hold
 	if refusal = result.Annotate(&c.answer); refusal != nil {
-		c.pipeline.leave(c.method.Lane)
+		c.end()
 	}
 	return refusal
 }
@@ -198,7 +206,7 @@ func (f *Forwarder) take(subject string) *call {
 	f.mu.Unlock()
 	if c != nil {
 		c.timeout.Stop()
-		c.pipeline.leave(c.method.Lane)
+		c.end()
 	}
 	return c
 }

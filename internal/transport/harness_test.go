@@ -2,11 +2,13 @@ package transport
 
 import (
 	"bytes"
+	"crypto/ed25519"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"io"
+	"math/big"
 	"net"
-	"net/http/httptest"
 	"sync"
 	"testing"
 	"time"
@@ -21,10 +23,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const patience = 30 * time.Second
 
 var testCertificate = sync.OnceValue(func() tls.Certificate {
-	server := httptest.NewUnstartedServer(nil)
-	server.StartTLS()
-	defer server.Close()
-	return server.TLS.Certificates[0]
+	public, private, _ := ed25519.GenerateKey(nil)
+	certificate, _ := x509.CreateCertificate(nil, &x509.Certificate{SerialNumber: big.NewInt(1)}, &x509.Certificate{}, public, private)
+	return tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: private}
 })
 
 // A rig makes connections over loopback for one Mode, with TLS or without.
@@ -83,7 +84,7 @@ func (r rig) pair() (server, client net.Conn) {
 		return server, client
 	}
 	secureServer := tlsServer(server, &tls.Config{Certificates: []tls.Certificate{testCertificate()}})
-	secureClient := TLSClient(client, &tls.Config{InsecureSkipVerify: true})
+	secureClient := TLSClient(client, &tls.Config{InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519}})
 	done := make(chan error)
 	go func() { done <- secureServer.Handshake() }()
 	r.check(errors.Join(secureClient.Handshake(), <-done))
@@ -93,7 +94,7 @@ func (r rig) pair() (server, client net.Conn) {
 // open returns a started socket, and its peer.
 func (r rig) open(t *Transport, options Options, setUp ...func(*recorder)) (*recorder, *peer) {
 	server, client := r.pair()
-	return r.adopt(t, server, options, setUp...), &peer{Conn: client, parser: frames.Parser{Client: true, MaxMessage: 64 << 20}}
+	return r.adopt(t, server, options, setUp...), newPeer(client)
 }
 
 func (r rig) adopt(t *Transport, connection net.Conn, options Options, setUp ...func(*recorder)) *recorder {
@@ -166,6 +167,10 @@ type peer struct {
 	parser frames.Parser
 	buffer [32 << 10]byte
 	unread []byte
+}
+
+func newPeer(connection net.Conn) *peer {
+	return &peer{Conn: connection, parser: frames.Parser{Client: true, MaxMessage: 64 << 20}}
 }
 
 func (p *peer) send(text string) error {

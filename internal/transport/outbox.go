@@ -143,7 +143,11 @@ func (c *Conn) output() ([]run, error) {
 		return c.queue, nil
 	}
 	if !c.tls.hasRecords() {
-		taken, err := c.tls.encrypt(c.queue)
+		limit := encryptAtOnce
+		if c.stall != nil {
+			limit = maxRecordText // records cannot be shared or dropped, so few should wait
+		}
+		taken, err := c.tls.encrypt(c.queue, limit)
 		if err != nil {
 			return nil, err
 		}
@@ -175,6 +179,9 @@ func (c *Conn) afterWrite(n int, full bool, err error) {
 		}
 	case c.stall == nil && (full || c.answerBytes > maxWrite): // a long replay must not hold up a sweep
 		c.beginStall()
+	}
+	if c.stall != nil && c.tls != nil {
+		c.countRecords()
 	}
 }
 

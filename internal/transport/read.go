@@ -15,6 +15,7 @@ type input struct {
 	held       []byte
 	messageDue instant
 	restUntil  instant // while discarding
+	shortReads uint8   // likewise
 	atEOF      bool    // nothing follows held
 	watched    bool    // the link has been asked to report input
 }
@@ -27,6 +28,8 @@ const (
 	inflatedTurn = 256 << 10
 	// discardRest turns a flood of small writes to a closing socket into few large reads.
 	discardRest = 10 * time.Millisecond
+	// readsBeforeRest lets an ordinary goodbye through at once.
+	readsBeforeRest = 4
 )
 
 // read takes one turn at the input. Unless readable, it makes no system call.
@@ -126,7 +129,9 @@ func (c *Conn) discard(now instant, readable bool) {
 	if readable && !c.atEOF && now >= c.restUntil {
 		n, err := c.link.receive(c.loop.readBuffer)
 		if c.atEOF = err != nil; n > 0 && n < len(c.loop.readBuffer) {
-			c.restUntil = now + discardRest
+			if c.shortReads = min(c.shortReads+1, readsBeforeRest); c.shortReads == readsBeforeRest {
+				c.restUntil = now + discardRest
+			}
 		}
 	}
 }

@@ -14,6 +14,8 @@ type stall struct {
 	began, progressed, retryAt instant
 	// copied is the memory that the queue has to itself, and pinned the bytes that it may share with others.
 	copied, pinned int
+	// records is the part of copied that TLS has encrypted.
+	records int
 }
 
 const (
@@ -41,6 +43,7 @@ func (c *Conn) beginStall() {
 // endStall needs an empty queue.
 func (c *Conn) endStall() {
 	if c.stall != nil {
+		c.addCopied(-c.stall.records)
 		c.stall = nil
 		c.loop.transport.memory.leave(c)
 		c.shrink()
@@ -90,6 +93,13 @@ func (c *Conn) addCopied(size int) {
 	c.loop.transport.memory.add(max(0, c.stall.copied-allowance) - before)
 }
 
+// countRecords counts the TLS records that the kernel has not taken.
+func (c *Conn) countRecords() {
+	size := c.tls.compact()
+	c.addCopied(size - c.stall.records)
+	c.stall.records = size
+}
+
 // overAllowance reports whether the process is short of memory for queues, and this socket has a part in that.
 func (c *Conn) overAllowance() bool {
 	return c.stall != nil && c.stall.copied+c.stall.pinned > allowance && c.loop.transport.memory.exceeded()
@@ -100,11 +110,15 @@ func (c *Conn) overAllowance() bool {
 func (c *Conn) writeStalled(now instant) {
 	s := c.stall
 	s.retryAt = now + c.retryInterval()
-	n, full, err := c.write()
-	if n > 0 {
-		s.progressed, c.takenAt = now, now
+	for turn := maxWrite; turn > 0 && c.stall == s; {
+		n, full, err := c.write()
+		if turn -= n; n > 0 {
+			s.progressed, c.takenAt = now, now
+		}
+		if c.afterWrite(n, full, err); full {
+			break
+		}
 	}
-	c.afterWrite(n, full, err)
 	if c.stall != nil && now-s.progressed >= c.limits().StallTimeout {
 		c.report(frames.CloseSlow)
 	}

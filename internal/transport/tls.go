@@ -16,7 +16,6 @@ const (
 	encryptAtOnce = 4 * maxRecordText
 )
 
-// Buffers grow to what they are used for, so that a socket which stalls on small writes keeps a small one.
 var (
 	plaintexts    = sync.Pool{New: func() any { return new([]byte) }}
 	recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -108,15 +107,15 @@ func (l *tlsLayer) decrypt(text, records []byte) (_ []byte, ended bool) {
 }
 
 // encrypt makes records of the start of a queue. Small runs are joined first, to share a record.
-func (l *tlsLayer) encrypt(queue []run) (taken int, err error) {
-	if first := queue[0].bytes; len(queue) == 1 || len(first) >= encryptAtOnce {
-		return l.tls.Write(first[:min(len(first), encryptAtOnce)])
+func (l *tlsLayer) encrypt(queue []run, limit int) (taken int, err error) {
+	if first := queue[0].bytes; len(queue) == 1 || len(first) >= limit {
+		return l.tls.Write(first[:min(len(first), limit)])
 	}
 	buffer := plaintexts.Get().(*[]byte)
 	defer plaintexts.Put(buffer)
 	text := (*buffer)[:0]
-	for i := 0; i < len(queue) && len(text) < encryptAtOnce; i++ {
-		text = append(text, queue[i].bytes[:min(len(queue[i].bytes), encryptAtOnce-len(text))]...)
+	for i := 0; i < len(queue) && len(text) < limit; i++ {
+		text = append(text, queue[i].bytes[:min(len(queue[i].bytes), limit-len(text))]...)
 	}
 	*buffer = text
 	return l.tls.Write(text)
@@ -136,6 +135,19 @@ func (l *tlsLayer) advance(n int) {
 	if l.sent += n; l.sent == len(*l.records) {
 		l.dropRecords()
 	}
+}
+
+// compact swaps a buffer that is mostly empty for one that fits, and returns the size of what is held.
+func (l *tlsLayer) compact() int {
+	if l.records == nil {
+		return 0
+	}
+	if unsent := (*l.records)[l.sent:]; cap(*l.records) > 2*len(unsent)+1024 {
+		fitted := slices.Clone(unsent)
+		l.dropRecords()
+		l.records = &fitted
+	}
+	return cap(*l.records)
 }
 
 func (l *tlsLayer) dropRecords() {

@@ -1,0 +1,34 @@
+package publisher
+
+import (
+	"encoding/json"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+)
+
+// A Source is the caller's books, tables and state values.
+//
+// Hold its lock from changing a value until Publish has returned for that
+// change. The Publisher holds it from Snapshot until the answer is sent, so a
+// snapshot includes exactly the deltas that went before it.
+type Source interface {
+	sync.Locker
+	// Snapshot returns a stream's whole value as a payload, or nil if the stream
+	// is not this publisher's. Clients choose the market, so it may be any name.
+	Snapshot(Stream) []byte
+}
+
+// refill answers under the stream's newest number, so replicas that are sound see nothing new.
+func (p *Publisher) refill(request *nats.Msg) {
+	var stream Stream
+	if json.Unmarshal(request.Data, &stream) != nil {
+		return
+	}
+	source := p.options.Source
+	source.Lock()
+	defer source.Unlock()
+	if snapshot := source.Snapshot(stream); snapshot != nil {
+		_ = p.send(stream, snapshot, 0) // the broker asks again
+	}
+}

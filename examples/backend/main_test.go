@@ -10,7 +10,7 @@ import (
 
 func TestPlaceThenCancel(t *testing.T) {
 	b := brokertest.Start(t, "policy: kraken\ntiers: {starter: {budgets: {trading: {refill: 1/h}}}}")
-	if err := serve(b.NATS(), true); err != nil {
+	if err := (&venue{surcharge: true}).serve(b.NATS()); err != nil {
 		t.Fatal(err)
 	}
 	alice, watcher, bob := b.Connect("alice", ""), b.Connect("alice", ""), b.Connect("bob", "")

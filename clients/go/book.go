@@ -1,0 +1,80 @@
+package wsbroker
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/big"
+	"slices"
+	"strings"
+)
+
+// A Book is the reader's own copy. Each side has its best level first.
+type Book struct {
+	Bids, Asks []Level
+	Version
+}
+
+// A Level has the text that the publisher wrote, whether as strings or as numbers.
+type Level struct {
+	Price, Size string
+	// Rest is whatever followed the size.
+	Rest []json.RawMessage
+
+	price *big.Rat
+	empty bool
+}
+
+// UnmarshalJSON reads an array of price, size and anything further.
+func (l *Level) UnmarshalJSON(data []byte) error {
+	var fields []json.RawMessage
+	if json.Unmarshal(data, &fields) == nil && len(fields) >= 2 {
+		*l = Level{Price: strings.Trim(string(fields[0]), `"`), Size: strings.Trim(string(fields[1]), `"`), Rest: fields[2:]}
+		price, validPrice := new(big.Rat).SetString(l.Price)
+		size, validSize := new(big.Rat).SetString(l.Size)
+		if validPrice && validSize {
+			l.price, l.empty = price, size.Sign() == 0
+			return nil
+		}
+	}
+	return fmt.Errorf("%.64s is not a price and a size", data)
+}
+
+// Book follows one market's book. Its reader gets the newest, each time that it has changed or gone stale.
+func (c *Client) Book(ctx context.Context, topic Topic) (*Subscription[Book], error) {
+	return follow(ctx, c, topic, new(sides))
+}
+
+type sides struct{ Bids, Asks []Level }
+
+func (s *sides) apply(payload json.RawMessage, snapshot bool) error {
+	var change sides
+	if err := json.Unmarshal(payload, &change); err != nil {
+		return err
+	}
+	if snapshot {
+		*s = sides{}
+	}
+	s.Bids, s.Asks = merge(s.Bids, change.Bids, -1), merge(s.Asks, change.Asks, 1)
+	return nil
+}
+
+func (s *sides) copy(version Version) Book {
+	return Book{slices.Clone(s.Bids), slices.Clone(s.Asks), version}
+}
+
+// merge applies changes to a side, whose direction is 1 if its prices rise and -1 if they fall.
+func merge(side, changes []Level, direction int) []Level {
+	for _, level := range changes {
+		at, found := slices.BinarySearchFunc(side, level, func(a, b Level) int { return direction * a.price.Cmp(b.price) })
+		switch {
+		case found && level.empty:
+			side = slices.Delete(side, at, at+1)
+		case found:
+			side[at] = level
+		case !level.empty:
+			side = slices.Insert(side, at, level)
+		}
+	}
+	return side
+}

@@ -1,0 +1,68 @@
+package wsbroker
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
+)
+
+// The codes that this client adds to the broker's.
+const (
+	// NotSent is a request that never left: the client was not connected, or the frame rate left no room in time.
+	NotSent frames.Code = "not_sent"
+	// AlreadySubscribed is a second subscription to a stream, which a socket holds only once.
+	AlreadySubscribed frames.Code = "already_subscribed"
+	// WrongKind is Book or Table on a channel that sends no such snapshots and deltas.
+	WrongKind frames.Code = "wrong_kind"
+
+	// FellBehind is the Reason of an out_of_sync for frames that overflowed the subscription's queue.
+	FellBehind frames.Code = "fell_behind"
+	// WildcardResumed is the Reason of an out_of_sync for the market *, where one that had sent nothing yet has no cursor.
+	WildcardResumed frames.Code = "wildcard_resumed"
+
+	revoked          frames.Code = "revoked"
+	sessionTakenOver frames.Code = "session_taken_over"
+)
+
+// ErrClosed is what a client or a subscription ends with after Close.
+var ErrClosed = errors.New("closed")
+
+// An Error is a refusal, by the broker or by this client, or the reason that the broker closed a socket for.
+type Error struct {
+	Code    frames.Code
+	Message string
+	// Status is the HTTP status, if a connection or a token was refused.
+	Status     int
+	Scope      string
+	RetryAfter time.Duration
+}
+
+func (e *Error) Error() string { return e.Message }
+
+func (e *Error) permanent() bool {
+	return e.Code == revoked || e.Code == sessionTakenOver ||
+		e.Status == http.StatusBadRequest || e.Status == http.StatusForbidden || e.Status == http.StatusUpgradeRequired
+}
+
+func (e *Error) saysLater() bool {
+	return e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable ||
+		e.Code == frames.RateLimit || e.Code == frames.AdmissionUnavailable
+}
+
+func errorf(code frames.Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: string(code) + ": " + fmt.Sprintf(format, args...)}
+}
+
+func refusalIn(frame *Frame) *Error {
+	return &Error{Code: frame.Code, Message: frame.Message, Scope: frame.Scope, RetryAfter: time.Duration(frame.RetryAfterMS) * time.Millisecond}
+}
+
+// An UnknownOutcomeError is a request that was sent and may have been carried out. Find out before you send it again.
+type UnknownOutcomeError struct{ Cause error }
+
+func (e *UnknownOutcomeError) Error() string { return "the outcome is unknown: " + e.Cause.Error() }
+
+func (e *UnknownOutcomeError) Unwrap() error { return e.Cause }

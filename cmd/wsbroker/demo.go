@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/wsbroker/wsbroker/internal/broker"
 	"github.com/wsbroker/wsbroker/internal/client"
 	"github.com/wsbroker/wsbroker/internal/config"
@@ -19,9 +21,9 @@ type demoCmd struct {
 }
 
 func (c *demoCmd) Run(ctx context.Context) error {
-	c.DefaultListen = "127.0.0.1:8080"
+	c.DefaultListen, c.DefaultChannels = "127.0.0.1:8080", demo.Channels()
 	return serve(ctx, c.Overrides, func(b *broker.Broker, cfg *config.Config) error {
-		go demo.Publish(ctx, b.Control, cfg)
+		go func() { warn(simulateVenue(ctx, b, cfg)) }()
 		if !c.NoClients {
 			go simulateClients(ctx, b, cfg)
 		}
@@ -36,6 +38,7 @@ In another terminal, paste:
 
   %s
   %s
+  %s
 
 Or open a socket of your own at ws://%s/ws?token=TOKEN, with a token from:
 
@@ -43,14 +46,31 @@ Or open a socket of your own at ws://%s/ws?token=TOKEN, with a token from:
 
 Ctrl-C stops the demo.
 
-`, b.ConsoleLink(), tail("trades:BTC-USD"), tail("book:ETH-USD fills"), b.Addr, pasteable("token", b, cfg)(demo.Account))
+`, b.ConsoleLink(), tail("trades:BTC-USD"), tail("--book depth:ETH-USD"), tail("open_orders fills"), b.Addr, pasteable("token", b, cfg)(demo.Account))
 		return nil
 	})
 }
 
+// simulateVenue publishes on a connection of its own, which waits for NATS as any publisher's would.
+func simulateVenue(ctx context.Context, b *broker.Broker, cfg *config.Config) error {
+	nc, err := b.Bus.Dial("demo", func(o *nats.Options) error {
+		o.AllowReconnect, o.RetryOnFailedConnect, o.MaxReconnect = true, true, -1
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	return demo.Publish(ctx, nc, cfg)
+}
+
 func simulateClients(ctx context.Context, b *broker.Broker, cfg *config.Config) {
 	admin := client.Admin{URL: b.AdminAddr, Secret: b.AdminSecret}
-	if err := (demo.Clients{Public: b.Public, Mint: admin.Mint, Config: cfg}).Run(ctx); err != nil {
+	warn(demo.Clients{Public: b.Public, Mint: admin.Mint, Config: cfg}.Run(ctx))
+}
+
+func warn(err error) {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "wsbroker:", err)
 	}
 }

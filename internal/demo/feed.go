@@ -4,88 +4,161 @@ package demo
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
-	"strconv"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/wsbroker/wsbroker/internal/config"
+	"github.com/wsbroker/wsbroker/internal/policy"
+	"github.com/wsbroker/wsbroker/publisher"
 )
 
-// Account is the one that the made-up fills belong to.
+// Account is the one that the made-up orders and fills belong to.
 const Account = "demo"
 
-const tick = 100 * time.Millisecond
+const (
+	tick       = 100 * time.Millisecond
+	openOrders = 6
+)
 
-type market struct {
-	name  string
-	price float64
-}
-
-func newMarkets() []market {
-	return []market{{"BTC-USD", 64000}, {"ETH-USD", 3200}, {"SOL-USD", 150}, {"AVAX-USD", 35}, {"LINK-USD", 14}}
-}
-
+// A feed is the made-up venue, and its publisher's Source.
 type feed struct {
-	nc   *nats.Conn
-	cfg  *config.Config
-	next map[string]int64 // sequence numbers by subject
+	channels  map[string]policy.Channel
+	publisher *publisher.Publisher
+
+	sync.Mutex
+	markets   []*market
+	orders    map[int]string // Account's rows, by order number
+	lastOrder int
+	values    map[publisher.Stream][]byte // the newest of each state stream
 }
 
 // Publish sends synthetic data through NATS, as any publisher would, until ctx ends.
-func Publish(ctx context.Context, nc *nats.Conn, cfg *config.Config) {
-	f, markets := feed{nc, cfg, make(map[string]int64)}, newMarkets()
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	for step := 0; ctx.Err() == nil; step++ {
-		for rank := range markets {
-			f.move(&markets[rank], rank, step)
-		}
-		<-ticker.C
+func Publish(ctx context.Context, nc *nats.Conn, cfg *config.Config) (err error) {
+	f := &feed{channels: cfg.Channels, markets: newMarkets(), orders: make(map[int]string), values: make(map[publisher.Stream][]byte)}
+	f.publisher, err = publisher.New(nc, publisher.Options{
+		Source: f, MarketPrefix: cfg.Subjects.Market, AccountPrefix: cfg.Subjects.Account, RefillPrefix: cfg.Subjects.Refill,
+	})
+	if err != nil {
+		return err
 	}
+	defer func() { _ = f.publisher.Close() }() // the broker is stopping too
+	for step := 0; ctx.Err() == nil; step++ {
+		f.step(step)
+		pause(ctx, tick)
+	}
+	return nil
 }
 
-// move makes a step of a random walk. Markets further down the list trade less often.
-func (f *feed) move(m *market, rank, step int) {
-	m.price *= 1 + rand.NormFloat64()/5000
-	size, side := rand.ExpFloat64()*2000/m.price, [...]string{"buy", "sell"}[rand.N(2)]
-	trade := fmt.Sprintf(`"price":"%.2f","size":"%.4f","side":%q`, m.price, size, side)
-	bid, ask := m.price*0.9999, m.price*1.0001
-	if rand.N(rank+2) == 0 {
-		f.public("trades."+m.name, trade)
+// Snapshot implements publisher.Source.
+func (f *feed) Snapshot(stream publisher.Stream) []byte {
+	switch kind := f.channels[stream.Channel].Kind; {
+	case stream.Channel == "depth" && kind == policy.Book:
+		for _, m := range f.markets {
+			if m.name == stream.Market {
+				return payload(`"type":"snapshot",` + m.top(bookDepth))
+			}
+		}
+	case stream.Channel == "open_orders" && kind == policy.Table:
+		var rows []string
+		if stream.Account == Account {
+			rows = slices.Sorted(maps.Values(f.orders))
+		}
+		return payload(`"type":"snapshot","rows":{` + strings.Join(rows, ",") + "}")
 	}
-	if step%5 == 0 {
-		f.public("book."+m.name, fmt.Sprintf(`"bids":[["%.2f","%.4f"]],"asks":[["%.2f","%.4f"]]`, bid, size*3, ask, size*2))
-		f.public("ticker."+m.name, fmt.Sprintf(`"last":"%.2f"`, m.price))
+	return f.values[stream]
+}
+
+func (f *feed) step(step int) {
+	f.Lock()
+	defer f.Unlock()
+	for rank, m := range f.markets {
+		f.moveMarket(m, rank, step)
 	}
 	if step%10 == 0 {
-		f.public("candles."+m.name, fmt.Sprintf(`"interval":"1s","close":"%.2f"`, m.price))
+		f.replaceOrder(step)
 	}
-	if step%20 == 0 && rank == 0 {
-		f.public("engine", `"status":"open"`)
-		f.private("fills", fmt.Sprintf(`"market":%q,%s`, m.name, trade))
-		f.private("balances", fmt.Sprintf(`"USD":"%.2f"`, 50000+m.price))
+	if step%20 == 0 {
+		m := f.markets[0]
+		f.send(publisher.Stream{Channel: "engine"}, `"status":"open"`)
+		f.send(publisher.Stream{Channel: "fills", Account: Account}, fmt.Sprintf(`"market":%q,%s`, m.name, trade(m)))
+		f.send(publisher.Stream{Channel: "balances", Account: Account}, fmt.Sprintf(`"USD":"%.2f"`, 50000+m.value(m.middle)))
 	}
 }
 
-func (f *feed) public(stream, fields string) { f.send(f.cfg.Subjects.Market, stream, fields) }
-
-func (f *feed) private(channel, fields string) {
-	f.send(f.cfg.Subjects.Account, channel+"."+Account, fields)
+// moveMarket publishes one step. Markets further down the list trade less often.
+func (f *feed) moveMarket(m *market, rank, step int) {
+	on := func(channel string) publisher.Stream { return publisher.Stream{Channel: channel, Market: m.name} }
+	f.sendDelta(on("depth"), m.move(), step)
+	if rand.N(rank+2) == 0 {
+		f.send(on("trades"), trade(m))
+	}
+	if step%5 == 0 {
+		f.send(on("book"), m.top(1))
+		f.send(on("ticker"), fmt.Sprintf(`"last":%q`, m.price(m.middle)))
+	}
+	if step%10 == 0 {
+		candles := on("candles")
+		periods := f.channels["candles"].Periods
+		if len(periods) == 0 {
+			f.send(candles, m.candle("1s", time.Now()))
+		}
+		for _, candles.Interval = range periods {
+			f.send(candles, m.candle(candles.Interval, time.Now()))
+		}
+	}
 }
 
-func (f *feed) send(prefix, stream, fields string) {
-	if channel, _, _ := strings.Cut(stream, "."); f.cfg.Channels[channel].Kind == "" {
+func trade(m *market) string {
+	side, price := "buy", m.middle+1
+	if rand.N(2) == 0 {
+		side, price = "sell", m.middle-1
+	}
+	return fmt.Sprintf(`"price":%q,"size":"%.4f","side":%q`, m.price(price), m.randomSize()/10, side)
+}
+
+// replaceOrder opens an order, and cancels the oldest once there are enough.
+func (f *feed) replaceOrder(step int) {
+	m := f.markets[rand.N(len(f.markets))]
+	side, price := "buy", m.middle-bookDepth
+	if rand.N(2) == 0 {
+		side, price = "sell", m.middle+bookDepth
+	}
+	f.lastOrder++
+	rows := fmt.Sprintf(`"o%d":{"market":%q,"side":%q,"price":%q,"size":"%.4f"}`, f.lastOrder, m.name, side, m.price(price), m.randomSize())
+	f.orders[f.lastOrder] = rows
+	if oldest := f.lastOrder - openOrders; oldest > 0 {
+		delete(f.orders, oldest)
+		rows += fmt.Sprintf(`,"o%d":null`, oldest)
+	}
+	f.sendDelta(publisher.Stream{Channel: "open_orders", Account: Account}, `"rows":{`+rows+"}", step)
+}
+
+// sendDelta starts a book or table with its snapshot.
+func (f *feed) sendDelta(stream publisher.Stream, fields string, step int) {
+	if step > 0 {
+		f.send(stream, `"type":"delta",`+fields)
+	} else if snapshot := f.Snapshot(stream); snapshot != nil {
+		_ = f.publisher.Publish(stream, snapshot) // the broker asks for one that is lost
+	}
+}
+
+func (f *feed) send(stream publisher.Stream, fields string) {
+	body := payload(fields)
+	switch f.channels[stream.Channel].Kind {
+	case "":
 		return // this policy has no such channel
+	case policy.State:
+		f.values[stream] = body
 	}
-	msg := nats.NewMsg(prefix + "." + stream)
-	msg.Data = fmt.Appendf(nil, `{"synthetic":true,%s,"time":%d}`, fields, time.Now().UnixMilli())
-	if f.next[msg.Subject] == 0 {
-		f.next[msg.Subject] = time.Now().UnixMicro()
-	}
-	f.next[msg.Subject]++
-	msg.Header.Set("Wsbroker-Seq", strconv.FormatInt(f.next[msg.Subject], 10))
-	_ = f.nc.PublishMsg(msg) // while NATS is away there is nobody to tell
+	_ = f.publisher.Publish(stream, body) // while NATS is away there is nobody to tell
+}
+
+func payload(fields string) []byte {
+	return fmt.Appendf(nil, `{"synthetic":true,%s,"time":%d}`, fields, time.Now().UnixMilli())
 }

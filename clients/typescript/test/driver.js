@@ -1,0 +1,63 @@
+// Carries out the commands of e2e/clients on one client, in Node or in a page.
+import { BrokerError, UnknownOutcomeError, connect } from "../dist/index.js";
+
+function failure(error) {
+  const code = error instanceof UnknownOutcomeError ? "unknown_outcome" : error instanceof BrokerError ? error.code : "other";
+  return { code, detail: String(error) };
+}
+
+const describe = {
+  subscribe: ({ op, market, interval, seq, payload, reason }) => ({ op, market, interval, seq, code: reason, text: JSON.stringify(payload) }),
+  book: ({ bids, asks, stale }) => ({ op: "book", stale, text: `${bids.map((l) => `${l[0]}x${l[1]}`)}|${asks.map((l) => `${l[0]}x${l[1]}`)}` }),
+  table: ({ rows, stale }) => ({ op: "table", stale, text: String([...rows].map(([key, row]) => `${key}=${row.price}`).sort()) }),
+};
+
+export function driver(report, WebSocket) {
+  let client;
+  const subscriptions = new Map();
+
+  async function subscribe(c) {
+    const options = { depth: c.depth, intervalMs: c.interval_ms, interval: c.interval, last: c.last };
+    const subscription = client[c.do](c.channel, c.markets?.length > 1 ? c.markets : c.markets?.[0], options);
+    subscriptions.set(c.name, [subscription, describe[c.do]]);
+    await subscription.ready;
+  }
+
+  const commands = {
+    async connect(c) {
+      client = await connect({
+        url: c.url,
+        token: c.token_url && (async () => (await fetch(c.token_url)).text()),
+        apiKey: c.key && { id: c.key.key_id, secret: c.key.secret },
+        WebSocket,
+        heartbeatMs: c.heartbeat_ms,
+        queueLimit: c.queue_limit,
+        onState: (op, cause) => report({ name: "state", op, ...(cause && failure(cause)) }),
+      });
+    },
+    subscribe,
+    book: subscribe,
+    table: subscribe,
+    async read(c) {
+      const [subscription, describe] = subscriptions.get(c.name);
+      for await (const value of subscription) report({ name: c.name, ...describe(value) });
+    },
+    unsubscribe: (c) => subscriptions.get(c.target)[0].close(),
+    request: async (c) => JSON.stringify(await client.request(c.method, c.params)),
+    async arm(c) {
+      const session = await client.arm(c.timeout_ms);
+      session.fired.then(() => report({ name: "session", op: "fired" }));
+      return session.id;
+    },
+    disarm: () => client.disarm(),
+    close: () => client?.close(),
+  };
+
+  return async (c) => {
+    try {
+      report({ name: c.name, op: "done", text: await commands[c.do](c) });
+    } catch (error) {
+      report({ name: c.name, op: "error", ...failure(error) });
+    }
+  };
+}

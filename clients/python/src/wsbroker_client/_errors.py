@@ -1,0 +1,41 @@
+import random
+
+from ._frames import Message
+
+
+class BrokerError(Exception):
+    """A refusal, by the broker or by this client. What was refused was not carried out.
+
+    status is the HTTP status, if a connection or a token was refused. retry_after is in seconds.
+    """
+
+    def __init__(
+        self, code: str, message: str = "", *, status: int = 0, scope: str | None = None, retry_after: float = 0
+    ) -> None:
+        super().__init__(message if message.startswith(code) else f"{code}: {message}")
+        self.code = code
+        self.status = status
+        self.scope = scope
+        self.retry_after = retry_after
+
+
+class UnknownOutcomeError(Exception):
+    """A request was sent and may have been carried out. Find out before you send it again."""
+
+
+def refusal_in(frame: Message) -> BrokerError:
+    wait = frame.get("retry_after_ms", 0) / 1000
+    return BrokerError(frame["code"], frame["message"], scope=frame.get("scope"), retry_after=wait)
+
+
+def says_later(error: BrokerError) -> bool:
+    return error.status in (429, 503) or error.code in ("rate_limit_exceeded", "admission_unavailable")
+
+
+def is_permanent(error: BrokerError) -> bool:
+    return error.status in (400, 403, 426) or error.code in ("revoked", "session_taken_over")
+
+
+def backoff(failures: int) -> float:
+    """A random wait, below a limit that doubles with each failure from 0.25 s to 10 s."""
+    return random.uniform(0, min(0.25 * 2 ** min(failures, 16), 10))

@@ -1,0 +1,165 @@
+//go:build clients && unix
+
+package clients
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	wsbroker "github.com/wsbroker/wsbroker/clients/go"
+)
+
+// A goDriver is to the Go client what the programs in the other clients' test folders are to theirs.
+type goDriver struct {
+	tell func(report)
+
+	mu            sync.Mutex
+	client        *wsbroker.Client
+	subscriptions map[string]goSubscription
+}
+
+type goSubscription struct {
+	read  func() error
+	close func()
+}
+
+func inGo(tell func(report)) func(command) {
+	d := &goDriver{tell: tell, subscriptions: make(map[string]goSubscription)}
+	return func(c command) {
+		go func() {
+			if text, err := d.carryOut(context.Background(), c); err != nil {
+				tell(failure(c.Name, "error", err))
+			} else {
+				tell(report{Name: c.Name, Op: "done", Text: text})
+			}
+		}()
+	}
+}
+
+func failure(name, op string, err error) report {
+	r := report{Name: name, Op: op, Code: "other", Detail: fmt.Sprint(err)}
+	if _, unknown := errors.AsType[*wsbroker.UnknownOutcomeError](err); unknown {
+		r.Code = "unknown_outcome"
+	} else if refusal, refused := errors.AsType[*wsbroker.Error](err); refused {
+		r.Code = string(refusal.Code)
+	} else if err == nil || errors.Is(err, wsbroker.ErrClosed) {
+		r.Code = ""
+	}
+	return r
+}
+
+func (d *goDriver) carryOut(ctx context.Context, c command) (string, error) {
+	d.mu.Lock()
+	client, named, target := d.client, d.subscriptions[c.Name], d.subscriptions[c.Target]
+	d.mu.Unlock()
+	topic := wsbroker.Topic{Channel: c.Channel, Markets: c.Markets, Interval: c.Interval, Depth: c.Depth, Every: milliseconds(c.IntervalMS), Last: c.Last}
+	switch c.Do {
+	case "connect":
+		return "", d.connect(ctx, c)
+	case "subscribe":
+		events, err := client.Subscribe(ctx, topic)
+		keep(d, c.Name, events, describeFrame)
+		return "", err
+	case "book":
+		books, err := client.Book(ctx, topic)
+		keep(d, c.Name, books, describeBook)
+		return "", err
+	case "table":
+		tables, err := client.Table(ctx, topic)
+		keep(d, c.Name, tables, describeTable)
+		return "", err
+	case "read":
+		return "", named.read()
+	case "unsubscribe":
+		target.close()
+	case "request":
+		result, err := client.Request(ctx, c.Method, c.Params)
+		return string(result), err
+	case "arm":
+		session, err := client.Arm(ctx, milliseconds(c.TimeoutMS))
+		go func() {
+			<-session.Fired
+			d.tell(report{Name: "session", Op: "fired"})
+		}()
+		return session.ID, err
+	case "disarm":
+		return "", client.Disarm(ctx)
+	case "close":
+		if client != nil {
+			client.Close()
+		}
+	}
+	return "", nil
+}
+
+func (d *goDriver) connect(ctx context.Context, c command) error {
+	options := wsbroker.Options{
+		URL: c.URL, Key: wsbroker.Key{ID: c.Key.ID, Secret: c.Key.Secret}, Heartbeat: milliseconds(c.HeartbeatMS), QueueLimit: c.QueueLimit,
+		OnState: func(state wsbroker.State, cause error) { d.tell(failure("state", string(state), cause)) },
+	}
+	if c.TokenURL != "" {
+		options.Token = func(context.Context) (string, error) {
+			response, err := http.Get(c.TokenURL)
+			if err != nil {
+				return "", err
+			}
+			defer response.Body.Close()
+			token, err := io.ReadAll(response.Body)
+			return string(token), err
+		}
+	}
+	client, err := wsbroker.Connect(ctx, options)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.client = client
+	return err
+}
+
+func keep[T any](d *goDriver, name string, subscription *wsbroker.Subscription[T], describe func(T) report) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.subscriptions[name] = goSubscription{close: subscription.Close, read: func() error {
+		for value, err := range subscription.All(context.Background()) {
+			if err != nil {
+				return err
+			}
+			r := describe(value)
+			r.Name = name
+			d.tell(r)
+		}
+		return nil
+	}}
+}
+
+func describeFrame(f wsbroker.Frame) report {
+	return report{Op: f.Op, Market: f.Market, Interval: f.Interval, Seq: f.Seq, Code: string(f.Reason), Text: string(f.Payload)}
+}
+
+func describeBook(book wsbroker.Book) report {
+	side := func(levels []wsbroker.Level) string {
+		var texts []string
+		for _, level := range levels {
+			texts = append(texts, level.Price+"x"+level.Size)
+		}
+		return strings.Join(texts, ",")
+	}
+	return report{Op: "book", Stale: book.Stale, Text: side(book.Bids) + "|" + side(book.Asks)}
+}
+
+func describeTable(table wsbroker.Table) report {
+	var rows []string
+	for _, key := range slices.Sorted(maps.Keys(table.Rows)) {
+		rows = append(rows, key+"="+strings.Trim(strings.TrimPrefix(string(table.Rows[key]), `{"price":`), `"}`))
+	}
+	return report{Op: "table", Stale: table.Stale, Text: strings.Join(rows, ",")}
+}
+
+func milliseconds(n int) time.Duration { return time.Duration(n) * time.Millisecond }

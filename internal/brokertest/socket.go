@@ -32,6 +32,14 @@ type Frame struct {
 	Message      string          `json:"message"`
 	Scope        string          `json:"scope"`
 	RetryAfterMS int64           `json:"retry_after_ms"`
+	Limit        int             `json:"limit"`
+	Account      string          `json:"account"`
+	Tier         string          `json:"tier"`
+	Reason       string          `json:"reason"`
+	Session      string          `json:"session"`
+	TimeoutMS    int64           `json:"timeout_ms"`
+	InMS         *int64          `json:"in_ms"`
+	Result       json.RawMessage `json:"result"`
 	// Text is the message as it came.
 	Text string `json:"-"`
 }

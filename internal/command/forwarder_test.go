@@ -20,7 +20,7 @@ import (
 
 // A gate is a link whose messages can be held back, so that round trips can be counted.
 type gate struct {
-	budget.Link
+	conn *nats.Conn
 	mu   sync.Mutex
 	shut bool
 	held [][]byte
@@ -30,10 +30,15 @@ func (g *gate) Send(data []byte) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.shut {
-		return g.Link.Send(data)
+		return g.conn.Publish("budgets", data)
 	}
 	g.held = append(g.held, data)
 	return nil
+}
+
+func (g *gate) Listen(receive func([]byte)) (stop func(), err error) {
+	subscription, err := g.conn.Subscribe("budgets", func(m *nats.Msg) { receive(m.Data) })
+	return func() { _ = subscription.Unsubscribe() }, err
 }
 
 // claims counts those that are held back.
@@ -48,7 +53,7 @@ func (g *gate) release(shut bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, data := range g.held {
-		_ = g.Link.Send(data)
+		_ = g.conn.Publish("budgets", data)
 	}
 	g.held, g.shut = nil, shut
 }
@@ -95,7 +100,7 @@ func newDesk(t *testing.T) *desk {
 	meter := budget.NewMeter()
 	d.peer = budget.NewMeter()
 	for i, m := range []*budget.Meter{meter, d.peer} {
-		d.gates[i] = &gate{Link: budget.NATSLink{Conn: conn, Network: "test"}}
+		d.gates[i] = &gate{conn: conn}
 		t.Cleanup(must(m.Share(d.gates[i])))
 	}
 	link := must(bus.New(config.NATS{URLs: urls}, zerolog.Nop())).Connect("test", bus.ConnOptions{})

@@ -44,7 +44,13 @@ type Process struct {
 // Run starts the command in dir, and kills it when the test ends. env is added to a bare environment.
 func Run(t testing.TB, dir string, env []string, arguments ...string) *Process {
 	t.Helper()
-	p := &Process{Endpoint: Endpoint{T: t, Secret: Secret}, command: exec.Command(executable, arguments...), exited: make(chan struct{})}
+	return RunProgram(t, executable, dir, env, arguments...)
+}
+
+// RunProgram is Run for another build of the command.
+func RunProgram(t testing.TB, program, dir string, env []string, arguments ...string) *Process {
+	t.Helper()
+	p := &Process{Endpoint: Endpoint{T: t, Secret: Secret}, command: exec.Command(program, arguments...), exited: make(chan struct{})}
 	p.command.Dir, p.command.Stdout, p.command.Stderr = dir, &p.stdout, &p.stderr
 	p.command.Env = append([]string{"WSBROKER_ADMIN_SECRET=" + Secret}, env...)
 	if err := p.command.Start(); err != nil {

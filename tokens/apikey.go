@@ -7,10 +7,10 @@ import (
 	"encoding/hex"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/ledger"
 )
 
@@ -27,8 +27,8 @@ func NewKey(account string, now time.Time) ledger.Key {
 // It does not say why it fails, and an unknown key takes as long as a wrong signature.
 func (i *Issuer) Authenticate(r *http.Request, now time.Time) (ledger.Key, bool) {
 	timestamp := r.Header.Get("X-Timestamp")
-	millis, err := strconv.ParseInt(timestamp, 10, 64)
-	if err != nil || now.Sub(time.UnixMilli(millis)).Abs() > i.settings.Load().Tokens.SignatureWindow {
+	millis, whole := frames.ParseWhole(timestamp)
+	if !whole || now.Sub(time.UnixMilli(int64(millis))).Abs() > i.settings.Load().Tokens.SignatureWindow {
 		return ledger.Key{}, false
 	}
 	signature, err := hex.DecodeString(r.Header.Get("X-Signature"))
@@ -39,7 +39,7 @@ func (i *Issuer) Authenticate(r *http.Request, now time.Time) (ledger.Key, bool)
 	if err != nil {
 		return ledger.Key{}, false
 	}
-	key, known := i.directory.Key(r.Header.Get("X-API-Key"))
+	key, known := i.directory.Key(strings.ToLower(r.Header.Get("X-API-Key")))
 	secret, err := hex.DecodeString(key.Secret)
 	signed := hmac.Equal(signature, signRequest(secret, timestamp, r.Method, r.URL.EscapedPath(), r.URL.RawQuery, body))
 	if !signed || !known || err != nil {

@@ -1,5 +1,5 @@
-// Package tokens mints stream tokens, checks API-key signatures and the
-// venue's JWTs, and spends each token once.
+// Package tokens mints stream tokens, checks API-key signatures, the venue's JWTs
+// and OpenID Connect access tokens, and spends each token once.
 package tokens
 
 import (
@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/golang-jwt/jwt/v5"
 	"github.com/rs/zerolog"
 
 	"github.com/wsbroker/wsbroker/internal/config"
@@ -19,6 +20,16 @@ import (
 
 // ErrInvalid is wrapped by every refusal of a token. The text of such an error never quotes the token.
 var ErrInvalid = errors.New("the token is unknown, expired or already used")
+
+// ErrKeysUnavailable means that a JWT cannot be judged just now. It is also a ledger.ErrUnavailable.
+var ErrKeysUnavailable error = keysUnavailable{}
+
+type keysUnavailable struct{}
+
+func (keysUnavailable) Error() string {
+	return "the signing keys of the token's issuer cannot be fetched"
+}
+func (keysUnavailable) Unwrap() error { return ledger.ErrUnavailable }
 
 const (
 	// maxTokenSize has room for 100 accounts of the greatest length, and fits the listener's limit on headers.
@@ -51,31 +62,59 @@ type Issuer struct {
 
 type settings struct {
 	*config.Config
-	venue *venueKeys
+	fixedKeys []jwt.VerificationKey
+	// venueKeys is nil without a JWKS URL, and providerKeys without an OpenID Connect issuer.
+	venueKeys, providerKeys *keyCache
 }
 
-// NewIssuer loads the venue's keys. The caller must Close the Issuer.
+// NewIssuer loads the venue's keys, and starts to fetch those that are published. The caller must Close the Issuer.
 func NewIssuer(cfg *config.Config, l ledger.Ledger, directory *ledger.Directory, log zerolog.Logger) (*Issuer, error) {
 	issuer := &Issuer{ledger: l, directory: directory, log: log}
+	issuer.settings.Store(&settings{})
 	return issuer, issuer.Configure(cfg)
 }
 
-// Configure applies new settings, or returns why the old ones stay.
+// Configure applies new settings, or returns why the old ones stay. Calls must not overlap.
 func (i *Issuer) Configure(cfg *config.Config) error {
-	venue, err := loadVenueKeys(cfg.Tokens.JWT, i.log)
+	fixedKeys, err := loadFixedKeys(cfg.Tokens.JWT)
 	if err != nil {
 		return err
 	}
-	if old := i.settings.Load(); old != nil {
-		venue.inherit(old.venue)
-		defer old.venue.close()
-	}
-	i.settings.Store(&settings{cfg, venue})
+	old := i.settings.Load()
+	i.settings.Store(&settings{
+		Config:       cfg,
+		fixedKeys:    fixedKeys,
+		venueKeys:    i.follow(keySource{jwksURL: cfg.Tokens.JWT.JWKSURL}, old.venueKeys),
+		providerKeys: i.follow(keySource{issuer: cfg.Tokens.OIDC.Issuer}, old.providerKeys),
+	})
 	return nil
 }
 
-// Close stops refreshing the JWKS.
-func (i *Issuer) Close() { i.settings.Load().venue.close() }
+// follow keeps the old cache if its source is the same, so that a reload during an outage locks nobody out.
+func (i *Issuer) follow(source keySource, old *keyCache) *keyCache {
+	if old != nil && old.source == source {
+		old.refresh()
+		return old
+	}
+	old.close()
+	if source == (keySource{}) {
+		return nil
+	}
+	return startKeyCache(source, i.log)
+}
+
+// Close stops fetching keys.
+func (i *Issuer) Close() {
+	s := i.settings.Load()
+	s.venueKeys.close()
+	s.providerKeys.close()
+}
+
+// KeysFresh reports whether the latest fetch of each configured key set succeeded.
+func (i *Issuer) KeysFresh() bool {
+	s := i.settings.Load()
+	return (s.venueKeys == nil || s.venueKeys.held().fresh) && (s.providerKeys == nil || s.providerKeys.held().fresh)
+}
 
 // Redeem spends a token. It fails with ErrInvalid, or with ledger.ErrUnavailable and the token unspent.
 func (i *Issuer) Redeem(ctx context.Context, token string, now time.Time) (Grant, error) {
@@ -83,7 +122,7 @@ func (i *Issuer) Redeem(ctx context.Context, token string, now time.Time) (Grant
 	if err != nil {
 		return Grant{}, err
 	}
-	grant, err := i.verify(ctx, token, era, now)
+	grant, err := i.verify(ctx, strings.TrimSpace(token), era, now)
 	if errors.Is(err, ledger.ErrUnavailable) {
 		return Grant{}, err
 	}

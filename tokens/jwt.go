@@ -1,68 +1,101 @@
 package tokens
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/ledger"
-	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
-type venueClaims struct {
-	jwt.RegisteredClaims
-	Tier string `json:"tier"`
+// loadFixedKeys returns the venue's keys that are not fetched.
+func loadFixedKeys(cfg config.JWT) (keys []jwt.VerificationKey, err error) {
+	if secret := string(cfg.Secret); secret != "" {
+		// A secret made with echo ends in a newline, which a signer may or may not have trimmed.
+		trimmed := strings.TrimRight(secret, "\r\n")
+		keys = append(keys, []byte(trimmed), []byte(trimmed+"\n"), []byte(trimmed+"\r\n"), []byte(secret))
+	}
+	for _, file := range cfg.PEMFiles {
+		more, err := readPEM(file)
+		if err != nil {
+			return nil, fmt.Errorf("tokens.jwt.pem_files: %s: %w", file, err)
+		}
+		keys = append(keys, more...)
+	}
+	return keys, nil
 }
 
-func (s *settings) verifyJWT(ctx context.Context, token string, era ledger.Era, now time.Time) (Grant, error) {
-	if s.venue.empty() {
+// verifyJWT reads the claims first, so that a token which is bad anyway causes no fetch of keys.
+func (s *settings) verifyJWT(ctx context.Context, text string, era ledger.Era, now time.Time) (Grant, error) {
+	if len(s.fixedKeys) == 0 && s.venueKeys == nil {
 		return Grant{}, errors.New("not a minted token, and no JWT keys are configured")
 	}
-	var claims venueClaims
-	_, err := jwt.ParseWithClaims(token, &claims, s.venue.keyfunc(ctx),
-		jwt.WithValidMethods(s.Tokens.JWT.Algorithms),
-		jwt.WithAudience(s.Network),
-		jwt.WithIssuer(s.Tokens.JWT.Issuer),
-		jwt.WithExpirationRequired(),
-		jwt.WithIssuedAt(),
-		jwt.WithLeeway(clockSkew),
-		jwt.WithTimeFunc(func() time.Time { return now }))
+	token, err := parseJWT(text, s.Tokens.JWT.Algorithms)
 	if err != nil {
-		return Grant{}, jwtFailure(err)
+		return Grant{}, err
 	}
-
-	account, validAccount := policy.CanonicalAccount(claims.Subject)
-	_, knownTier := s.Tier(claims.Tier)
-	switch {
-	case !now.Before(claims.ExpiresAt.Time): // the leeway is for iat and nbf only
-		return Grant{}, jwt.ErrTokenExpired
-	case claims.ID == "" || claims.IssuedAt == nil:
-		return Grant{}, errors.New("the JWT lacks jti or iat")
-	case claims.ExpiresAt.Sub(claims.IssuedAt.Time) > s.Tokens.Lifetime:
-		return Grant{}, fmt.Errorf("the JWT lives longer than %v", s.Tokens.Lifetime)
-	case claims.IssuedAt.Before(era.NotBefore):
-		return Grant{}, errors.New("the JWT is older than the record of spent tokens")
-	case !validAccount:
-		return Grant{}, errors.New("the JWT's sub is not an account")
-	case claims.Tier != "" && !knownTier:
-		return Grant{}, errors.New("the JWT names an unknown tier")
+	ticket, err := s.venueTicket(token.claims, era, now)
+	if err != nil {
+		return Grant{}, err
 	}
-	ticket := ledger.Ticket{ID: ticketID([]byte("jti\n" + claims.ID)), Expires: claims.ExpiresAt.Time, Durable: true}
-	return Grant{Account: account, Tier: claims.Tier, ticket: ticket}, nil
+	grant, err := s.venueGrant(token.claims)
+	if err != nil {
+		return Grant{}, err
+	}
+	if err := s.verifyVenueSignature(ctx, token); err != nil {
+		return Grant{}, err
+	}
+	grant.ticket = ticket
+	return grant, nil
 }
 
-// jwtFailure keeps the kind of a failure and drops its detail, which can quote parts of the token.
-func jwtFailure(err error) error {
-	for _, kind := range []error{
-		jwt.ErrTokenExpired, jwt.ErrTokenInvalidAudience, jwt.ErrTokenInvalidIssuer, jwt.ErrTokenUsedBeforeIssued,
-		jwt.ErrTokenNotValidYet, jwt.ErrTokenRequiredClaimMissing, jwt.ErrTokenSignatureInvalid, jwt.ErrTokenUnverifiable,
-	} {
-		if errors.Is(err, kind) {
-			return kind
-		}
+// venueTicket checks that a JWT is for this deployment and this moment.
+func (s *settings) venueTicket(claims members, era ledger.Era, now time.Time) (ledger.Ticket, error) {
+	id, idErr := claims.text("jti")
+	life, datesErr := claims.checkDates(now)
+	err := cmp.Or(idErr, datesErr, claims.checkAudience(cmp.Or(s.Tokens.JWT.Audience, s.Network)))
+	if err == nil && s.Tokens.JWT.Issuer != "" {
+		err = claims.checkIssuer(s.Tokens.JWT.Issuer)
 	}
-	return jwt.ErrTokenMalformed
+	switch {
+	case err != nil:
+		return ledger.Ticket{}, err
+	case id == "" || life.issued == nil:
+		return ledger.Ticket{}, errors.New("the JWT lacks jti or iat")
+	case life.expires.Sub(life.issued.Time) > s.Tokens.Lifetime:
+		return ledger.Ticket{}, fmt.Errorf("the JWT lives longer than %v", s.Tokens.Lifetime)
+	case life.issued.Before(era.NotBefore):
+		return ledger.Ticket{}, errors.New("the JWT is older than the record of spent tokens")
+	}
+	return ledger.Ticket{ID: ticketID([]byte("jti\n" + id)), Expires: life.expires.Time, Durable: true}, nil
+}
+
+func (s *settings) venueGrant(claims members) (Grant, error) {
+	account, accountErr := claims.account("sub")
+	tier, tierErr := claims.tier("tier", &s.Policy)
+	if err := cmp.Or(accountErr, tierErr); err != nil {
+		return Grant{}, err
+	}
+	// A claim of another shape is the venue's own, and grants nothing.
+	accounts, err := claims.names("accounts")
+	if err != nil {
+		accounts = nil
+	}
+	return newGrant(account, tier, claims.permissions("permissions"), accounts)
+}
+
+func (s *settings) verifyVenueSignature(ctx context.Context, token *signedToken) error {
+	if token.signedBy(s.fixedKeys) {
+		return nil
+	}
+	if _, symmetric := token.method.(*jwt.SigningMethodHMAC); symmetric || s.venueKeys == nil {
+		return errBadSignature
+	}
+	return s.venueKeys.verify(ctx, token)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -42,7 +43,7 @@ func trusting(file string) (*tls.Config, error) {
 		return nil, err
 	}
 	config := &tls.Config{RootCAs: x509.NewCertPool()}
-	if !config.RootCAs.AppendCertsFromPEM(roots) {
+	if !config.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(roots, []byte("\ufeff"))) {
 		return nil, fmt.Errorf("--ca: %s holds no PEM certificate", file)
 	}
 	return config, nil

@@ -81,7 +81,7 @@ func countMarkets(subscriptions []string) int {
 }
 
 func (a *Admin) account(r *http.Request) (accountView, error) {
-	account, err := parseAccount("the account", r.PathValue("account"))
+	account, err := parseAnyAccount(r.PathValue("account"))
 	if err != nil {
 		return accountView{}, err
 	}

@@ -2,34 +2,42 @@
 package admin
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"maps"
 	"net/http"
 	"net/http/pprof"
-	"slices"
+	"path"
 	"strings"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/rs/zerolog"
 
 	"github.com/wsbroker/wsbroker/conn"
+	"github.com/wsbroker/wsbroker/fanout"
 	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/budget"
 	"github.com/wsbroker/wsbroker/internal/bus"
 	"github.com/wsbroker/wsbroker/internal/console"
 	"github.com/wsbroker/wsbroker/internal/ledger"
-	"github.com/wsbroker/wsbroker/internal/policy"
+	"github.com/wsbroker/wsbroker/internal/metrics"
+	"github.com/wsbroker/wsbroker/tokens"
 )
 
 const maxBody = 64 << 10
 
 // An Admin serves operators and the venue's backends.
 type Admin struct {
-	conn.Parts
-	Edge   *conn.Edge
+	Edge      *conn.Edge
+	Ledger    ledger.Ledger
+	Directory *ledger.Directory
+	Issuer    *tokens.Issuer
+	Hub       *fanout.Hub
+	Feed      *fanout.Feed
+	Budgets   *budget.Meter
+	Metrics   *metrics.Metrics
+	Log       zerolog.Logger
+
 	Secret string
 	// Replica names this process, and Listen is its public address.
 	Replica string
@@ -68,10 +76,16 @@ func (a *Admin) Handler() (http.Handler, error) {
 	guarded.Handle("PUT /admin/bans/{account...}", route(a.putBan))
 	guarded.Handle("GET /admin/bans", route(a.listBans))
 	guarded.Handle("DELETE /admin/bans/{account...}", route(a.deleteBan))
+	guarded.Handle("PUT /admin/ip-bans", route(a.putIPBan))
+	guarded.Handle("GET /admin/ip-bans", route(a.listIPBans))
+	guarded.Handle("DELETE /admin/ip-bans", route(a.deleteIPBan))
 	guarded.Handle("GET /admin/accounts/{account...}", route(a.account))
-	guarded.Handle("/", route(func(*http.Request) (struct{}, error) {
-		return struct{}{}, notFound("there is no such route, or not for this method")
-	}))
+	// The mux would redirect all but the first of these to the same path with a slash, and repeat the query.
+	for _, pattern := range []string{"/", "/admin/tiers", "/admin/bans", "/admin/accounts"} {
+		guarded.Handle(pattern, route(func(*http.Request) (struct{}, error) {
+			return struct{}{}, notFound("there is no such route, or not for this method")
+		}))
+	}
 	guarded.HandleFunc("/debug/pprof/", pprof.Index)
 	guarded.HandleFunc("/debug/pprof/profile", pprof.Profile)
 	guarded.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
@@ -81,10 +95,24 @@ func (a *Admin) Handler() (http.Handler, error) {
 	mux.HandleFunc("GET /healthz", a.healthz)
 	mux.HandleFunc("GET /readyz", a.readyz)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.Metrics.Registry, promhttp.HandlerOpts{}))
-	mux.Handle("GET "+console.Path, console.Handler())
-	mux.Handle("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
+	console.Register(mux)
 	mux.Handle("/", a.guard(guarded))
-	return mux, nil
+	return withoutRedirects(mux), nil
+}
+
+// withoutRedirects takes a path that begins with two slashes, as joining it to a base URL makes one. It refuses
+// any other that the mux would redirect: the ban of the account a//b must not become that of a/b.
+func withoutRedirects(mux *http.ServeMux) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		escaped := "/" + strings.TrimLeft(r.URL.EscapedPath(), "/")
+		if clean := path.Clean(escaped); escaped != clean && escaped != clean+"/" {
+			frames.Refuse(http.StatusBadRequest, "invalid_request", "the path has an empty, . or .. segment; in an account, write / as %2F and . as %2E").Write(w)
+			return
+		}
+		r = r.Clone(r.Context())
+		r.URL.Path, r.URL.RawPath = "/"+strings.TrimLeft(r.URL.Path, "/"), escaped
+		mux.ServeHTTP(w, r)
+	})
 }
 
 // A problem is a request's own fault. Any other error is the storage's.
@@ -119,32 +147,4 @@ func route[Answer any](handle func(*http.Request) (Answer, error)) http.HandlerF
 			frames.Refuse(http.StatusInternalServerError, "internal_error", err.Error()).Write(w)
 		}
 	}
-}
-
-// decode refuses unknown fields: a misspelt "for" must not turn a short ban into a permanent one.
-func decode[Body any](r *http.Request) (Body, error) {
-	var body Body
-	decoder := json.NewDecoder(r.Body)
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&body); err != nil && !errors.Is(err, io.EOF) {
-		return body, invalid("the body is not the expected JSON object: " + err.Error())
-	}
-	return body, nil
-}
-
-func parseAccount(field, text string) (string, error) {
-	account, ok := policy.CanonicalAccount(text)
-	if !ok {
-		return "", invalid(fmt.Sprintf("%s must be 1 to %d %s", field, policy.MaxAccountLength, policy.NameAlphabet))
-	}
-	return account, nil
-}
-
-func (a *Admin) parseTier(text string) (string, error) {
-	cfg := a.Edge.Settings()
-	tier, ok := cfg.Tier(text)
-	if !ok {
-		return "", invalid(fmt.Sprintf("there is no tier %.64q; the tiers are %s", text, strings.Join(slices.Sorted(maps.Keys(cfg.Tiers)), ", ")))
-	}
-	return tier.Name, nil
 }

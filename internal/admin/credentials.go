@@ -3,6 +3,8 @@ package admin
 import (
 	"errors"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/wsbroker/wsbroker/internal/ledger"
@@ -110,7 +112,7 @@ func (a *Admin) patchKey(r *http.Request) (keyView, error) {
 	if patch.Permissions == nil && patch.Accounts == nil {
 		return keyView{}, invalid("give permissions, accounts or both; [] empties a list")
 	}
-	key, found, err := a.Directory.AmendKey(r.Context(), r.PathValue("key_id"), func(key ledger.Key) (ledger.Entitlements, error) {
+	key, found, err := a.Directory.AmendKey(r.Context(), keyID(r), func(key ledger.Key) (ledger.Entitlements, error) {
 		next := lists(key.Lists())
 		if patch.Permissions != nil {
 			next.Permissions = patch.Permissions
@@ -139,7 +141,7 @@ func (a *Admin) listKeys(*http.Request) ([]keyView, error) {
 }
 
 func (a *Admin) deleteKey(r *http.Request) (deleted, error) {
-	id := r.PathValue("key_id")
+	id := keyID(r)
 	key, _ := a.Directory.Key(id) // for the log: nothing says whose it was afterwards
 	found, err := a.Directory.DeleteKey(r.Context(), id)
 	if err != nil {
@@ -150,6 +152,13 @@ func (a *Admin) deleteKey(r *http.Request) (deleted, error) {
 	}
 	a.audit(r).Str("account", key.Account).Str("key_id", id).Msg("deleted an API key")
 	return deleted{true}, nil
+}
+
+// keyID takes any letter case, since every ID is made in lower case.
+func keyID(r *http.Request) string { return strings.ToLower(strings.TrimSpace(r.PathValue("key_id"))) }
+
+func (a *Admin) keysOf(account string) []ledger.Key {
+	return slices.DeleteFunc(a.Directory.Keys(), func(key ledger.Key) bool { return key.Account != account })
 }
 
 var errNoSuchKey = notFound("there is no such API key")

@@ -13,7 +13,7 @@ import (
 func (a *Admin) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		pass := a.pass.Load()
+		given, pass := strings.TrimSpace(given), a.pass.Load()
 		known := sameSecret(given, a.Secret) || pass != nil && sameSecret(given, *pass)
 		if !strings.EqualFold(scheme, "Bearer") || !known {
 			frames.Refuse(http.StatusForbidden, "forbidden", "send Authorization: Bearer with the admin secret").Write(w)

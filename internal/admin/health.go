@@ -1,13 +1,10 @@
 package admin
 
 import (
-	"maps"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/wsbroker/wsbroker/frames"
-	"github.com/wsbroker/wsbroker/internal/build"
 )
 
 // feedGrace is how long a replica stays ready without its feed. All replicas
@@ -44,27 +41,4 @@ func (a *Admin) readiness() string {
 	default:
 		return "ready"
 	}
-}
-
-// Status is what a client of the admin listener needs to know about the process.
-type Status struct {
-	Replica  string   `json:"replica"`
-	Version  string   `json:"version"`
-	State    string   `json:"state"`
-	Network  string   `json:"network"`
-	Policy   string   `json:"policy"`
-	Sequence string   `json:"sequence"`
-	Cluster  bool     `json:"cluster"`
-	Listen   string   `json:"listen"`
-	TLS      bool     `json:"tls"`
-	Tiers    []string `json:"tiers"`
-}
-
-func (a *Admin) status(*http.Request) (Status, error) {
-	cfg := a.Edge.Settings()
-	return Status{
-		Replica: a.Replica, Version: build.Version(), State: a.readiness(),
-		Network: cfg.Network, Policy: cfg.Base, Sequence: string(cfg.Sequence), Cluster: cfg.Cluster,
-		Listen: a.Listen, TLS: cfg.TLS.Cert != "", Tiers: slices.Sorted(maps.Keys(cfg.Tiers)),
-	}, nil
 }

@@ -2,50 +2,79 @@
 package api
 
 import (
+	"errors"
 	"net/http"
+	"path"
 	"time"
 
 	"github.com/wsbroker/wsbroker/conn"
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/budget"
+	"github.com/wsbroker/wsbroker/internal/ledger"
 	"github.com/wsbroker/wsbroker/tokens"
 )
 
 // An API serves clients.
 type API struct {
-	conn.Parts
-	Edge *conn.Edge
+	Edge    *conn.Edge
+	Issuer  *tokens.Issuer
+	Ledger  ledger.Ledger
+	Budgets *budget.Meter
 }
 
 // Handler routes the public listener.
 func (a *API) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/ws", a.Edge)
-	mux.Handle(mintRoute, a.signed(a.mint))
+	mux.HandleFunc(mintRoute, a.mint)
+	mux.HandleFunc("OPTIONS /ws/token", a.preflight)
 	mux.Handle("GET /account/rate-limit", a.signed(a.rateLimit))
 	mux.Handle("GET /api/v1/account/rate-limit", a.signed(a.rateLimit))
 	mux.Handle("GET /limits", a.signed(a.limits))
-	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		frames.Refuse(http.StatusNotFound, "not_found", "no such route; get a token from POST /ws/token, then connect to /ws").Write(w)
+	mux.HandleFunc("/", noSuchRoute)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The mux would answer //ws?token=… with a redirect that repeats the token.
+		if clean := path.Clean("/" + r.URL.Path); clean != r.URL.Path {
+			r = r.Clone(r.Context())
+			r.URL.Path, r.URL.RawPath = clean, ""
+		}
+		mux.ServeHTTP(w, r)
 	})
-	return mux
 }
 
-func (a *API) mint(w http.ResponseWriter, _ *http.Request, caller *budget.Caller) {
+func noSuchRoute(w http.ResponseWriter, _ *http.Request) {
+	frames.Refuse(http.StatusNotFound, "not_found", "no such route; get a token from POST /ws/token, then connect to /ws").Write(w)
+}
+
+func (a *API) mint(w http.ResponseWriter, r *http.Request) {
+	authenticate := a.bySignature
+	if a.exchanges() {
+		a.shareWithOrigin(w, r)
+		if _, found := bearerToken(r); found {
+			authenticate = a.byAccessToken
+		}
+	}
+	grant, caller := a.identify(w, r, authenticate)
+	if caller == nil {
+		return
+	}
 	now := time.Now()
 	if refusal := a.Budgets.Charge(now, caller, caller.Policy.Request(mintRoute), 0).Headers(w.Header(), now, caller.Tier); refusal != nil {
-		a.refuse(w, caller.Account, refusal)
+		a.refuse(w, r, caller.Account, refusal)
 		return
 	}
-	minted, err := a.Issuer.Mint(tokens.Grant{Account: caller.Account, KeyID: caller.Key}, now)
-	if err != nil {
-		a.refuse(w, caller.Account, frames.Unavailable(err.Error()))
-		return
+	switch minted, err := a.Issuer.Mint(grant, now); {
+	case errors.Is(err, tokens.ErrTooLarge):
+		a.refuse(w, r, caller.Account, frames.Refuse(http.StatusUnauthorized, frames.Unauthorized, err.Error()))
+	case err != nil:
+		a.refuse(w, r, caller.Account, frames.Unavailable(err.Error()))
+	default:
+		w.Header().Set("Cache-Control", "no-store")
+		frames.WriteJSON(w, http.StatusOK, minted)
 	}
-	frames.WriteJSON(w, http.StatusOK, minted)
 }
 
-func (a *API) refuse(w http.ResponseWriter, account string, refusal *frames.Refusal) {
-	a.Edge.Refused(account, refusal.Code, refusal.Message)
+func (a *API) refuse(w http.ResponseWriter, r *http.Request, account string, refusal *frames.Refusal) {
+	a.Edge.RefusedFrom(a.Edge.ClientAddress(r), account, refusal.Code, refusal.Message)
 	refusal.Write(w)
 }

@@ -13,35 +13,6 @@ import (
 // mintRoute costs one request, so the budgets that it charges are the caller's request budgets.
 const mintRoute = "POST /ws/token"
 
-// signed serves a route to callers whose signature holds. A failure is charged
-// to the IP, and an IP with nothing left is refused before any signature is checked.
-func (a *API) signed(handle func(http.ResponseWriter, *http.Request, *budget.Caller)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		cfg, address, now := a.Edge.Settings(), a.Edge.ClientAddress(r), time.Now()
-		stranger, price := a.Edge.Caller(cfg, "", "", "", address), cfg.Unauthenticated(r.Pattern)
-		if result := a.Budgets.Check(now, &stranger, price, 0); result.Refused() {
-			a.refuse(w, "", result.Headers(w.Header(), now, nil))
-			return
-		}
-		unready := a.Issuer.Ready()
-		if key, ok := a.Issuer.Authenticate(r, now); ok {
-			handle(w, r, new(a.Edge.Caller(cfg, key.Account, key.ID, "", address)))
-			return
-		}
-		// A replica that has yet to join its cluster knows no keys, and would call a good one bad.
-		if unready != nil {
-			a.refuse(w, "", frames.Unavailable(unready.Error()))
-			return
-		}
-		now = time.Now() // The body may have been slow to arrive.
-		refusal := a.Budgets.Charge(now, &stranger, price, 0).Headers(w.Header(), now, nil)
-		if refusal == nil {
-			refusal = frames.Refuse(http.StatusUnauthorized, frames.Unauthorized, "")
-		}
-		a.refuse(w, "", refusal)
-	}
-}
-
 // requestStatus has null numbers for a caller with no request budget of its own.
 type requestStatus struct {
 	Tier      string `json:"tier"`

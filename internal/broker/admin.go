@@ -4,6 +4,8 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/wsbroker/wsbroker/internal/admin"
 	"github.com/wsbroker/wsbroker/internal/api"
 	"github.com/wsbroker/wsbroker/internal/client"
@@ -20,13 +22,23 @@ func (b *Broker) openCredentials(cfg *config.Config) (err error) {
 		return err
 	}
 	b.onClose(b.parts.Issuer.Close)
+	b.parts.Metrics.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "wsbroker_signing_keys_stale",
+		Help: "1 if the latest fetch of the JWKS, or of the OpenID Connect provider's keys, did not succeed.",
+	}, func() float64 {
+		if b.parts.Issuer.KeysFresh() {
+			return 0
+		}
+		return 1
+	}))
 	return nil
 }
 
-func (b *Broker) startAdmin(cfg *config.Config, listener net.Listener) error {
-	b.operator = &admin.Admin{Parts: b.parts, Edge: b.edge, Secret: b.AdminSecret, Replica: b.peers.Name(), Listen: b.Addr}
-	if cfg.Cluster {
-		b.operator.Peers = b.Control
+func (b *Broker) startAdmin(_ *config.Config, listener net.Listener) error {
+	b.operator = &admin.Admin{
+		Edge: b.edge, Ledger: b.parts.Ledger, Directory: b.parts.Directory, Issuer: b.parts.Issuer,
+		Hub: b.parts.Hub, Feed: b.parts.Feed, Budgets: b.parts.Budgets, Metrics: b.parts.Metrics, Log: b.parts.Log,
+		Peers: b.peers, Bus: b.Bus, Secret: b.AdminSecret, Listen: b.Addr,
 	}
 	routes, err := b.operator.Handler()
 	if err != nil {
@@ -38,5 +50,5 @@ func (b *Broker) startAdmin(cfg *config.Config, listener net.Listener) error {
 }
 
 func (b *Broker) publicRoutes() http.Handler {
-	return (&api.API{Parts: b.parts, Edge: b.edge}).Handler()
+	return (&api.API{Edge: b.edge, Issuer: b.parts.Issuer, Ledger: b.parts.Ledger, Budgets: b.parts.Budgets}).Handler()
 }

@@ -47,9 +47,22 @@ func refusedBy(response *http.Response) *RefusedError {
 	return refused
 }
 
-// Mint returns a stream token. tier may be empty.
+// A TokenRequest says what a token is to carry. All but Account may be empty.
+type TokenRequest struct {
+	Account     string   `json:"account"`
+	Tier        string   `json:"tier,omitempty"`
+	Permissions []string `json:"permissions,omitempty"`
+	Accounts    []string `json:"accounts,omitempty"`
+}
+
+// Mint returns a stream token with no entitlements. tier may be empty.
 func (a Admin) Mint(ctx context.Context, account, tier string) (string, error) {
-	body, err := json.Marshal(map[string]string{"account": account, "tier": tier})
+	return a.MintFor(ctx, TokenRequest{Account: account, Tier: tier})
+}
+
+// MintFor returns a stream token.
+func (a Admin) MintFor(ctx context.Context, request TokenRequest) (string, error) {
+	body, err := json.Marshal(request)
 	if err != nil {
 		return "", err
 	}
@@ -60,6 +73,7 @@ func (a Admin) Mint(ctx context.Context, account, tier string) (string, error) {
 // Status is what a broker says of itself.
 type Status struct {
 	State, Sequence string
+	Channels        []struct{ Name, Scope, Kind string }
 	// SocketURL is where its public listener takes sockets.
 	SocketURL string `json:"-"`
 }
@@ -97,10 +111,11 @@ func (a Admin) Check(ctx context.Context, path string) error {
 
 // Base is the URL with its scheme, and no slash at the end.
 func (a Admin) Base() string {
-	if !strings.Contains(a.URL, "://") {
-		return "http://" + a.URL
+	base := strings.TrimRight(strings.TrimSpace(a.URL), "/")
+	if !strings.Contains(base, "://") {
+		return "http://" + base
 	}
-	return strings.TrimSuffix(a.URL, "/")
+	return base
 }
 
 func call[Answer any](ctx context.Context, a Admin, method, path string, body []byte) (answer Answer, err error) {

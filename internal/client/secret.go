@@ -1,14 +1,19 @@
 package client
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -16,9 +21,15 @@ const (
 	secretFile     = "admin-secret"
 )
 
+// cutShort matches the beginning of a file that the broker wrote, which has 26 such letters and a newline.
+var cutShort = regexp.MustCompile(`^[A-Z2-7]{1,25}$`)
+
 // AdminSecret finds the admin secret in the environment, or else in a broker's data directory.
 func AdminSecret(dataDir string) (string, error) {
-	if secret := strings.TrimSpace(os.Getenv(secretVariable)); secret != "" {
+	if secret := strings.TrimSpace(strings.TrimPrefix(os.Getenv(secretVariable), "\ufeff")); secret != "" {
+		if !fitsAHeader(secret) {
+			return "", fmt.Errorf("%s must be one line of text", secretVariable)
+		}
 		return secret, nil
 	}
 	path := filepath.Join(dataDir, secretFile)
@@ -26,25 +37,52 @@ func AdminSecret(dataDir string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("no admin secret here: run this in the broker's folder, give its --data-dir, or set %s: %w", secretVariable, err)
 	}
-	secret := strings.TrimSpace(string(stored))
-	if secret == "" {
-		return "", fmt.Errorf("%s is empty; delete it and start the broker to have a new one made", path)
+	text, _, err := transform.String(textunicode.BOMOverride(transform.Nop), string(stored))
+	secret, fault := strings.TrimSpace(text), ""
+	switch {
+	case err != nil || !fitsAHeader(secret):
+		fault = "is not one line of text"
+	case secret == "":
+		fault = "is empty"
+	case cutShort.MatchString(text):
+		fault = "has been cut short"
+	default:
+		return secret, nil
 	}
-	return secret, nil
+	return "", fmt.Errorf("%s %s; restore it, or delete it and start the broker to have a new one made", path, fault)
+}
+
+func fitsAHeader(secret string) bool {
+	return utf8.ValidString(secret) && !strings.ContainsFunc(secret, unicode.IsControl)
 }
 
 // EnsureAdminSecret is AdminSecret for a broker, which makes one if there is none.
 func EnsureAdminSecret(dataDir string) (string, error) {
+	path := filepath.Join(dataDir, secretFile)
 	secret, err := AdminSecret(dataDir)
-	if !errors.Is(err, fs.ErrNotExist) {
+	// A link to a secret that is not mounted is not to be replaced.
+	if _, absent := os.Lstat(path); absent == nil || !errors.Is(err, fs.ErrNotExist) {
 		return secret, err
 	}
 	secret = rand.Text()
-	path := filepath.Join(dataDir, secretFile)
-	// Written aside and renamed, so that a crash leaves no empty file.
-	err = cmp.Or(os.MkdirAll(dataDir, 0o700), os.WriteFile(path+".new", []byte(secret+"\n"), 0o600), os.Rename(path+".new", path))
-	if err != nil {
+	if err := writeWhole(path, secret+"\n"); err != nil {
 		return "", fmt.Errorf("cannot store an admin secret: %w; choose another --data-dir, or set %s", err, secretVariable)
 	}
 	return secret, nil
+}
+
+// writeWhole writes aside and renames, so that a crash or a full disk leaves no partial file.
+func writeWhole(path, text string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(text)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
-// MaxEntitlements is the most names in either list of Entitlements.
-const MaxEntitlements = 100
+// maxEntitlements is the most names in either list of Entitlements.
+const maxEntitlements = 100
 
 // Entitlements say what a key or a token may do. The lists are sorted and shared: never change one.
 type Entitlements struct {
@@ -22,15 +22,15 @@ type Entitlements struct {
 func NewEntitlements(owner string, permissions, accounts []string) (Entitlements, error) {
 	var e Entitlements
 	for i, name := range permissions {
-		if !ValidPermission(name) {
-			return Entitlements{}, badName("permissions", i)
+		if !policy.ValidPermission(name) {
+			return Entitlements{}, fmt.Errorf("permissions[%d]: %s", i, policy.PermissionRule)
 		}
 		e.Permissions = append(e.Permissions, name)
 	}
 	for i, name := range accounts {
 		account, valid := policy.CanonicalAccount(name)
 		if !valid {
-			return Entitlements{}, badName("accounts", i)
+			return Entitlements{}, fmt.Errorf("accounts[%d] must be 1 to %d %s", i, policy.MaxAccountLength, policy.NameAlphabet)
 		}
 		if account != owner {
 			e.Accounts = append(e.Accounts, account)
@@ -39,20 +39,10 @@ func NewEntitlements(owner string, permissions, accounts []string) (Entitlements
 	slices.Sort(e.Permissions)
 	slices.Sort(e.Accounts)
 	e.Permissions, e.Accounts = slices.Compact(e.Permissions), slices.Compact(e.Accounts)
-	if len(e.Permissions) > MaxEntitlements || len(e.Accounts) > MaxEntitlements {
-		return Entitlements{}, fmt.Errorf("permissions and accounts may each hold at most %d names", MaxEntitlements)
+	if len(e.Permissions) > maxEntitlements || len(e.Accounts) > maxEntitlements {
+		return Entitlements{}, fmt.Errorf("permissions and accounts may each hold at most %d names", maxEntitlements)
 	}
 	return e, nil
-}
-
-// ValidPermission reports whether name can be a permission. The alphabet, an account's, covers OAuth scopes such as orders:write.
-func ValidPermission(name string) bool {
-	_, valid := policy.CanonicalAccount(name)
-	return valid
-}
-
-func badName(list string, i int) error {
-	return fmt.Errorf("%s[%d] must be 1 to %d %s", list, i, policy.MaxAccountLength, policy.NameAlphabet)
 }
 
 // Empty reports whether both lists are.

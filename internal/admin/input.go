@@ -1,0 +1,150 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/wsbroker/wsbroker/conn"
+	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/policy"
+)
+
+// decode reads a body as tools really send it: with a BOM, as UTF-16, or with 5 written as 5.0.
+// It refuses unknown fields: a misspelt "for" must not turn a short ban into a permanent one.
+func decode[Body any](r *http.Request) (body Body, err error) {
+	text, err := io.ReadAll(transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return body, invalid(fmt.Sprintf("the body could not be read, or is over %d KiB", maxBody>>10))
+	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		return body, nil
+	}
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(text, &fields); err != nil {
+		return body, explainJSON(err)
+	}
+	for name, value := range fields {
+		if n, whole := frames.ParseWhole(string(value)); whole {
+			fields[name] = strconv.AppendUint(nil, n, 10)
+		}
+	}
+	if text, err = json.Marshal(fields); err != nil {
+		return body, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&body); err != nil {
+		return body, explainJSON(err)
+	}
+	return body, nil
+}
+
+var wantedByKind = map[reflect.Kind]string{
+	reflect.String: "a string", reflect.Int: "a whole number", reflect.Bool: "true or false", reflect.Slice: "an array of strings",
+}
+
+func explainJSON(err error) error {
+	var wrongType *json.UnmarshalTypeError
+	if !errors.As(err, &wrongType) {
+		return invalid(fmt.Sprintf("the body is not the expected JSON object: %.100s", strings.TrimPrefix(err.Error(), "json: ")))
+	}
+	if wanted, known := wantedByKind[wrongType.Type.Kind()]; known {
+		field := wrongType.Field[strings.LastIndexByte(wrongType.Field, '.')+1:]
+		return invalid(fmt.Sprintf("%q has a JSON %.40s where it needs %s", field, wrongType.Value, wanted))
+	}
+	return invalid("the body is not the expected JSON object")
+}
+
+// parseQuery returns the parameters by their lower-case names. It refuses one that is unknown or repeated.
+func parseQuery(r *http.Request, known ...string) (map[string]string, error) {
+	given, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, invalid("the query must be percent-encoded")
+	}
+	query := map[string]string{}
+	for name, values := range given {
+		name = strings.ToLower(name)
+		if _, repeated := query[name]; repeated || len(values) > 1 || !slices.Contains(known, name) {
+			return nil, invalid("the query may have each of these once, and no other: " + strings.Join(known, ", "))
+		}
+		query[name] = strings.TrimSpace(values[0])
+	}
+	return query, nil
+}
+
+func parseAccount(field, text string) (string, error) {
+	account, ok := policy.CanonicalAccount(strings.TrimSpace(text))
+	if !ok {
+		return "", invalid(fmt.Sprintf("%s must be 1 to %d %s", field, policy.MaxAccountLength, policy.NameAlphabet))
+	}
+	return account, nil
+}
+
+// anonymousPrefix begins the account of a socket with no token. The bucket of its address follows.
+const anonymousPrefix = "~"
+
+// parseAnyAccount also takes an anonymous account, with any address of its bucket.
+func parseAnyAccount(text string) (string, error) {
+	rest, anonymous := strings.CutPrefix(strings.TrimSpace(text), anonymousPrefix)
+	if !anonymous {
+		return parseAccount("the account", text)
+	}
+	address := conn.ParseAddress(strings.TrimSuffix(rest, "/64"))
+	if !address.Resolved() && rest != address.String() {
+		return "", invalid("an anonymous account is ~ and an IP address, such as ~203.0.113.9")
+	}
+	return anonymousPrefix + address.String(), nil
+}
+
+// parseRange takes a CIDR range, or an address as a log or the console shows it.
+func parseRange(text string) (netip.Prefix, error) {
+	text = strings.TrimPrefix(strings.TrimSpace(text), anonymousPrefix)
+	if ip := conn.ParseAddress(text).IP(); ip.IsValid() {
+		return netip.PrefixFrom(ip, ip.BitLen()), nil
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if prefix.Addr().Is4In6() {
+		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
+	}
+	if err != nil || !prefix.IsValid() {
+		return prefix, invalid(`cidr must be a range or an address, such as "203.0.113.0/24", "2001:db8::/48" or "203.0.113.9"`)
+	}
+	return prefix.Masked(), nil
+}
+
+// parseTerm returns when a ban of that length ends, which with no length is never, and the length for the log.
+func parseTerm(length *string) (until time.Time, described string, err error) {
+	if length == nil {
+		return time.Time{}, "until lifted", nil
+	}
+	// M stays as it is, and is refused: it could be minutes or months.
+	duration, err := time.ParseDuration(strings.NewReplacer(" ", "", "H", "h", "S", "s").Replace(strings.TrimSpace(*length)))
+	if err != nil || duration <= 0 {
+		return time.Time{}, "", invalid(`"for" must be a positive duration in s, m or h, such as "90s", "10m" or "168h"`)
+	}
+	return time.Now().Add(duration).UTC(), duration.String(), nil
+}
+
+func (a *Admin) parseTier(text string) (string, error) {
+	cfg := a.Edge.Settings()
+	tier, ok := cfg.Tier(strings.TrimSpace(text))
+	if !ok {
+		return "", invalid(fmt.Sprintf("there is no tier %.64q; the tiers are %s", text, strings.Join(slices.Sorted(maps.Keys(cfg.Tiers)), ", ")))
+	}
+	return tier.Name, nil
+}

@@ -81,6 +81,13 @@ func (i *Issuer) Configure(cfg *config.Config) error {
 		return err
 	}
 	old := i.settings.Load()
+	// A replica that starts with rules waits for old replicas to go. One that is running keeps its settings instead.
+	if old.Config != nil && hasRules(cfg) && !hasRules(old.Config) {
+		if err := i.directory.ExcludeOldReplicas(context.Background()); err != nil {
+			return fmt.Errorf("cannot turn on tiers or requires: %w", err)
+		}
+	}
+	i.directory.RequireRules(hasRules(cfg))
 	i.settings.Store(&settings{
 		Config:       cfg,
 		fixedKeys:    fixedKeys,

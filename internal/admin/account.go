@@ -1,33 +1,47 @@
 package admin
 
 import (
+	"math"
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/wsbroker/wsbroker/conn"
 	"github.com/wsbroker/wsbroker/internal/budget"
+	"github.com/wsbroker/wsbroker/internal/ledger"
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 const (
 	maxRefusalsShown = 20
-	// What one replica lists must fit one NATS message. Counts are never cut.
+	// These bound what one replica lists. Counts are never cut.
 	maxSocketsShown       = 1000
 	maxSubscriptionsShown = 5000
 )
 
 type accountView struct {
 	Account string `json:"account"`
-	Tier    string `json:"tier"`
+	// Known is false if the broker holds nothing of the account: it is idle, or misspelt.
+	Known bool   `json:"known"`
+	Tier  string `json:"tier"`
 	// TierSource is override, token or default.
-	TierSource string         `json:"tier_source"`
-	Ban        *banView       `json:"ban"`
-	Limits     []limitView    `json:"limits"`
-	Budgets    []budget.Usage `json:"budgets"`
-	Sockets    []socketView   `json:"sockets"`
-	Refusals   []refusalView  `json:"refusals"`
+	TierSource string `json:"tier_source"`
+	// Override is the tier as it is stored, which the settings may no longer have.
+	Override *string        `json:"override"`
+	Keys     []accountKey   `json:"keys"`
+	IPs      []addressView  `json:"ips"`
+	Ban      *banView       `json:"ban"`
+	Limits   []limitView    `json:"limits"`
+	Budgets  []budget.Usage `json:"budgets"`
+	Sockets  []socketView   `json:"sockets"`
+	Refusals []refusalView  `json:"refusals"`
+	coverage
+}
+
+type accountKey struct {
+	KeyID       string   `json:"key_id"`
+	Permissions []string `json:"permissions"`
+	Accounts    []string `json:"accounts"`
 }
 
 type limitView struct {
@@ -62,10 +76,10 @@ func (a *Admin) inspect(account string) (known replicaAccount) {
 		count, markets := len(socket.Subscriptions), countMarkets(socket.Subscriptions)
 		socket.Subscriptions = socket.Subscriptions[:min(count, room)]
 		room -= len(socket.Subscriptions)
-		known.Sockets = append(known.Sockets, socketView{a.Replica, socket, count, markets})
+		known.Sockets = append(known.Sockets, socketView{a.Peers.Name(), socket, count, markets})
 	}
 	for _, refusal := range refusals {
-		known.Refusals = append(known.Refusals, refusalView{a.Replica, refusal})
+		known.Refusals = append(known.Refusals, refusalView{a.Peers.Name(), refusal})
 	}
 	return known
 }
@@ -85,38 +99,64 @@ func (a *Admin) account(r *http.Request) (accountView, error) {
 	if err != nil {
 		return accountView{}, err
 	}
-	view := accountView{Account: account, Sockets: []socketView{}, Refusals: []refusalView{}}
-	for _, known := range a.accounts.Ask(r.Context(), account) {
-		view.Sockets = append(view.Sockets, known.Sockets...)
-		view.Refusals = append(view.Refusals, known.Refusals...)
-	}
-	slices.SortFunc(view.Sockets, func(x, y socketView) int { return x.OpenedAt.Compare(y.OpenedAt) })
-	slices.SortFunc(view.Refusals, func(x, y refusalView) int { return y.At.Compare(x.At) })
-	view.Refusals = view.Refusals[:min(len(view.Refusals), maxRefusalsShown)]
-	if ban, banned := a.Directory.Banned(account, time.Now()); banned {
+	answers, silent := a.surveys.accounts.Ask(r.Context(), account)
+	view := accountView{Account: account, Keys: []accountKey{}, coverage: a.cover(silent)}
+	view.Sockets, view.Refusals = mergeAccounts(answers)
+	if ban, banned := a.Directory.Banned(account, view.Now); banned {
 		view.Ban = new(viewBan(ban))
 	}
+	if override := a.Directory.Tier(account); override != "" {
+		view.Override = &override
+	}
+	for _, key := range a.keysOf(account) {
+		view.Keys = append(view.Keys, accountKey{key.ID, orEmpty(key.Lists().Permissions), orEmpty(key.Lists().Accounts)})
+	}
+	var usage *ledger.Usage
+	if counted, err := a.Ledger.Usage(r.Context(), account); err == nil {
+		usage = &counted
+	}
+	view.Known = len(view.Sockets)+len(view.Refusals)+len(view.Keys) > 0 || view.Ban != nil || view.Override != nil ||
+		usage != nil && usage.Sockets > 0
+	view.Limits = a.limitsOf(a.tierOf(&view), usage, view.Sockets)
+	view.IPs = a.addressesOf(r.Context(), &view)
+	view.Budgets = a.budgetsOf(&view)
+	return view, nil
+}
 
-	tier := a.tierOf(&view)
+func mergeAccounts(answers []replicaAccount) (sockets []socketView, refusals []refusalView) {
+	for _, known := range answers {
+		for _, socket := range known.Sockets {
+			socket.Permissions, socket.Accounts = orEmpty(socket.Permissions), orEmpty(socket.Accounts)
+			sockets = append(sockets, socket)
+		}
+		refusals = append(refusals, known.Refusals...)
+	}
+	slices.SortFunc(sockets, func(x, y socketView) int { return x.OpenedAt.Compare(y.OpenedAt) })
+	slices.SortFunc(refusals, func(x, y refusalView) int { return y.At.Compare(x.At) })
+	return orEmpty(sockets), orEmpty(refusals[:min(len(refusals), maxRefusalsShown)])
+}
+
+// limitsOf gives a limit of each socket the use of the socket that is nearest to it. usage is nil if it is not known.
+func (a *Admin) limitsOf(tier *policy.Tier, usage *ledger.Usage, open []socketView) []limitView {
 	var sockets, subscriptions *int
-	if usage, err := a.Ledger.Usage(r.Context(), account); err == nil {
+	if usage != nil {
 		sockets, subscriptions = &usage.Sockets, &usage.Subscriptions
 	}
-	fullest, widest := 0, 0
-	for _, socket := range view.Sockets {
+	fullest, widest, fastest := 0, 0, 0
+	for _, socket := range open {
 		fullest, widest = max(fullest, socket.SubscriptionCount), max(widest, socket.MarketCount)
+		fastest = max(fastest, int(math.Round(socket.FramesPerSecond)))
 	}
-	view.Limits = []limitView{
+	limits := []limitView{
 		{"sockets", sockets, tier.Sockets.Finite()},
 		{"account_subscriptions", subscriptions, tier.AccountSubscriptions.Finite()},
 		{"socket_subscriptions", &fullest, min(tier.Subscriptions, policy.Limit(a.Edge.Settings().Sockets.MaxSubscriptions)).Finite()},
-		{"frame_rate", nil, tier.FrameRate.Finite()},
+		{"frame_rate", &fastest, tier.FrameRate.Finite()},
 	}
 	if tier.Markets != 0 {
-		view.Limits = append(view.Limits, limitView{"socket_markets", &widest, new(int(tier.Markets))})
+		limits = append(limits, limitView{"socket_markets", &widest, new(int(tier.Markets))})
 	}
-	view.Budgets = a.budgetsOf(&view)
-	return view, nil
+	return limits
 }
 
 // tierOf fills in the tier: the override, or else that of the newest socket's token, or else the default.
@@ -126,6 +166,9 @@ func (a *Admin) tierOf(view *accountView) *policy.Tier {
 	view.TierSource = "override"
 	if !overridden {
 		tier, view.TierSource = cfg.FirstTier(), "default"
+		if strings.HasPrefix(view.Account, anonymousPrefix) {
+			tier = cfg.FirstTier(cfg.Anonymous)
+		}
 		if n := len(view.Sockets); n > 0 && view.Sockets[n-1].Tier != tier.Name {
 			tier, view.TierSource = cfg.FirstTier(view.Sockets[n-1].Tier), "token"
 		}

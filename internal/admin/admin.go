@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/wsbroker/wsbroker/internal/console"
 	"github.com/wsbroker/wsbroker/internal/ledger"
 	"github.com/wsbroker/wsbroker/internal/metrics"
+	"github.com/wsbroker/wsbroker/internal/peers"
 	"github.com/wsbroker/wsbroker/tokens"
 )
 
@@ -37,27 +37,21 @@ type Admin struct {
 	Budgets   *budget.Meter
 	Metrics   *metrics.Metrics
 	Log       zerolog.Logger
+	Peers     *peers.Group
+	Bus       *bus.Bus
 
 	Secret string
-	// Replica names this process, and Listen is its public address.
-	Replica string
-	Listen  string
-	// Peers reaches the other replicas. It is nil for a single process.
-	Peers *nats.Conn
+	// Listen is the public listener's address.
+	Listen string
 
-	accounts *bus.Survey[replicaAccount]
-	replicas *bus.Survey[replicaStats]
-	pass     atomic.Pointer[string] // nil unless IssuePass was called
-	started  atomic.Bool            // the feed and the ledger have both been up
+	surveys surveys
+	pass    atomic.Pointer[string] // nil unless IssuePass was called
+	started atomic.Bool            // the feed and the ledger have both been up
 }
 
 // Handler routes the admin listener, and starts to answer the other replicas.
 func (a *Admin) Handler() (http.Handler, error) {
-	var err error
-	if a.accounts, err = bus.NewSurvey(a.Peers, a.Edge.Settings().Network, "account", a.inspect); err != nil {
-		return nil, err
-	}
-	if a.replicas, err = bus.NewSurvey(a.Peers, a.Edge.Settings().Network, "stats", a.ownStats); err != nil {
+	if err := a.answerPeers(); err != nil {
 		return nil, err
 	}
 
@@ -79,6 +73,8 @@ func (a *Admin) Handler() (http.Handler, error) {
 	guarded.Handle("PUT /admin/ip-bans", route(a.putIPBan))
 	guarded.Handle("GET /admin/ip-bans", route(a.listIPBans))
 	guarded.Handle("DELETE /admin/ip-bans", route(a.deleteIPBan))
+	guarded.Handle("DELETE /admin/sockets/{session}", route(a.closeSocket))
+	guarded.Handle("POST /admin/notices", route(a.postNotice))
 	guarded.Handle("GET /admin/accounts/{account...}", route(a.account))
 	// The mux would redirect all but the first of these to the same path with a slash, and repeat the query.
 	for _, pattern := range []string{"/", "/admin/tiers", "/admin/bans", "/admin/accounts"} {
@@ -141,6 +137,8 @@ func route[Answer any](handle func(*http.Request) (Answer, error)) http.HandlerF
 			frames.WriteJSON(w, http.StatusOK, answer)
 		case errors.As(err, &p):
 			frames.Refuse(p.status, p.code, p.message).Write(w)
+		case errors.Is(err, ledger.ErrOldReplica):
+			frames.Refuse(http.StatusConflict, "old_replica", err.Error()).Write(w)
 		case errors.Is(err, ledger.ErrUnavailable):
 			frames.Unavailable(err.Error()).Write(w)
 		default:

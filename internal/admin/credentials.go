@@ -47,6 +47,11 @@ func (a *Admin) mint(r *http.Request) (tokens.Minted, error) {
 	if err != nil {
 		return tokens.Minted{}, err
 	}
+	if !entitlements.Empty() {
+		if err := a.Directory.ExcludeOldReplicas(r.Context()); err != nil {
+			return tokens.Minted{}, err
+		}
+	}
 	grant.Permissions, grant.Accounts = entitlements.Permissions, entitlements.Accounts
 	minted, err := a.Issuer.Mint(grant, time.Now())
 	if errors.Is(err, tokens.ErrTooLarge) {

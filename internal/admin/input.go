@@ -104,12 +104,15 @@ func parseAnyAccount(text string) (string, error) {
 	if !anonymous {
 		return parseAccount("the account", text)
 	}
-	address := conn.ParseAddress(strings.TrimSuffix(rest, "/64"))
+	address := parseBucket(rest)
 	if !address.Resolved() && rest != address.String() {
 		return "", invalid("an anonymous account is ~ and an IP address, such as ~203.0.113.9")
 	}
 	return anonymousPrefix + address.String(), nil
 }
+
+// parseBucket reverses conn.Address.String.
+func parseBucket(text string) conn.Address { return conn.ParseAddress(strings.TrimSuffix(text, "/64")) }
 
 // parseRange takes a CIDR range, or an address as a log or the console shows it.
 func parseRange(text string) (netip.Prefix, error) {

@@ -27,14 +27,18 @@ type statsView struct {
 	Total    metrics.Snapshot `json:"total"`
 	Replicas []replicaView    `json:"replicas"`
 	rankings
+	coverage
 }
 
 type replicaView struct {
-	Replica   string    `json:"replica"`
-	Version   string    `json:"version"`
-	State     string    `json:"state"`
-	FeedUp    bool      `json:"feed_up"`
-	StartedAt time.Time `json:"started_at"`
+	Replica string `json:"replica"`
+	Version string `json:"version"`
+	State   string `json:"state"`
+	FeedUp  bool   `json:"feed_up"`
+	// Admitting is false while upgrades get 503 for want of shared state, and AdmissionError then says why.
+	Admitting      bool      `json:"admitting"`
+	AdmissionError string    `json:"admission_error,omitempty"`
+	StartedAt      time.Time `json:"started_at"`
 	// At is when the figures were read, by the replica's clock. Two readings give a rate.
 	At      time.Time        `json:"at"`
 	Figures metrics.Snapshot `json:"figures"`
@@ -54,18 +58,24 @@ type replicaStats struct {
 
 func (a *Admin) ownStats(string) replicaStats {
 	return replicaStats{
-		replicaView{a.Replica, build.Version(), a.readiness(), a.Feed.Started() && a.Feed.Down() == 0, processStart, time.Now().UTC(), a.Metrics.Snapshot()},
+		replicaView{
+			Replica: a.Peers.Name(), Version: build.Version(), State: a.readiness().Status,
+			FeedUp: a.Feed.Started() && a.Feed.Down() == 0, AdmissionError: describe(a.admissionFault()),
+			StartedAt: processStart, At: time.Now().UTC(), Figures: a.Metrics.Snapshot(),
+		},
 		rankings{a.Hub.Busiest(), a.Edge.Busiest(maxRankedPerReplica), a.Edge.LatestRefusals(maxRanked)},
 	}
 }
 
 func (a *Admin) stats(r *http.Request) (statsView, error) {
-	var view statsView
+	answers, silent := a.surveys.stats.Ask(r.Context(), "")
+	view := statsView{coverage: a.cover(silent)}
 	var figures []metrics.Snapshot
 	streams := make(map[frames.Topic]fanout.StreamLoad)
 	accounts := make(map[string]conn.AccountLoad)
 	refused := make(map[string]conn.AccountRefusal)
-	for _, answer := range a.replicas.Ask(r.Context(), "") {
+	for _, answer := range answers {
+		answer.Admitting = answer.AdmissionError == "" // the first release says neither
 		view.Replicas = append(view.Replicas, answer.replicaView)
 		figures = append(figures, answer.Figures)
 		for _, load := range answer.Streams {

@@ -24,13 +24,9 @@ type Status struct {
 	Listen   string    `json:"listen"`
 	TLS      bool      `json:"tls"`
 
-	AllowedOrigins []string `json:"allowed_origins"`
-	Subprotocols   []string `json:"subprotocols"`
-	Anonymous      string   `json:"anonymous"`
-	Tiers          []string `json:"tiers"`
-	// FrameRates is by tier, and null for one that has no limit.
-	FrameRates map[string]*int `json:"frame_rates"`
-	Channels   []channelView   `json:"channels"`
+	AllowedOrigins []string      `json:"allowed_origins"`
+	Tiers          []string      `json:"tiers"`
+	Channels       []channelView `json:"channels"`
 }
 
 type channelView struct {
@@ -48,14 +44,11 @@ type channelView struct {
 func (a *Admin) status(*http.Request) (Status, error) {
 	cfg := a.Edge.Settings()
 	status := Status{
-		Replica: a.Replica, Version: build.Version(), State: a.readiness(), Now: time.Now().UTC(),
+		Replica: a.Peers.Name(), Version: build.Version(), State: a.readiness().Status, Now: time.Now().UTC(),
 		Network: cfg.Network, Policy: cfg.Base, Sequence: string(cfg.Sequence), Cluster: cfg.Cluster,
 		Listen: a.Listen, TLS: cfg.TLS.Cert != "",
-		AllowedOrigins: orEmpty(cfg.AllowedOrigins), Subprotocols: orEmpty(cfg.Sockets.Subprotocols), Anonymous: cfg.Anonymous,
-		Tiers: slices.Sorted(maps.Keys(cfg.Tiers)), FrameRates: map[string]*int{}, Channels: []channelView{},
-	}
-	for name, tier := range cfg.Tiers {
-		status.FrameRates[name] = tier.FrameRate.Finite()
+		AllowedOrigins: orEmpty(cfg.AllowedOrigins),
+		Tiers:          slices.Sorted(maps.Keys(cfg.Tiers)), Channels: []channelView{},
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Channels)) {
 		status.Channels = append(status.Channels, viewChannel(name, cfg.Channels[name]))

@@ -29,12 +29,13 @@ type RefusedError struct {
 	frames.Refusal
 	// State is what /readyz answers in place of a code.
 	State string `json:"status"`
+	Cause string `json:"cause"`
 }
 
 func (e *RefusedError) Error() string {
 	switch {
 	case e.State != "":
-		return "the broker is not ready: " + e.State
+		return strings.TrimSuffix("the broker is not ready: "+e.State+": "+e.Cause, ": ")
 	case e.Code == "forbidden":
 		return "the broker refused the admin secret: run this in its folder, give its --data-dir, or set " + secretVariable + " as it is set there"
 	}

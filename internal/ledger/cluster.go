@@ -97,6 +97,8 @@ func assemble(ctx context.Context, conn *bus.Conn, m *membership, options Cluste
 		stop()
 		return nil, err
 	}
+	c.directory.fence.membership = m
+	c.running.Go(func() { c.directory.fence.keep(life, options.Log) })
 	c.running.Go(func() { m.keep(life, c.counts) })
 	c.running.Go(func() { c.sweepAfterRevocations(life) })
 	c.running.Go(func() { c.directory.follow(life) })
@@ -109,7 +111,7 @@ func assemble(ctx context.Context, conn *bus.Conn, m *membership, options Cluste
 // Era also waits for the directory: without it, a good key would be refused and a ban missed.
 func (c *cluster) Era() (Era, error) {
 	v := c.membership.admitting()
-	if v == nil || !c.directory.loaded.Load() {
+	if v == nil || !c.directory.loaded.Load() || !c.directory.fence.admits(v) {
 		return Era{}, ErrUnavailable
 	}
 	return Era{Secret: [32]byte(v.Secret), NotBefore: v.NotBefore}, nil

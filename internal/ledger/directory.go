@@ -50,6 +50,7 @@ type Directory struct {
 	onIPBan  atomic.Pointer[func(netip.Prefix)]
 	// amending keeps this process from deleting an entry between AmendKey's read and its write.
 	amending sync.RWMutex
+	fence    fence
 
 	mu      sync.RWMutex
 	entries map[entryID]entry
@@ -235,8 +236,14 @@ func (d *Directory) delete(ctx context.Context, id entryID) (found bool, err err
 func (d *Directory) put(ctx context.Context, e entry) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if e.format = currentFormat; e.isRule() {
+		if err := d.fence.raise(ctx); err != nil {
+			return err
+		}
+		e.format = rulesFormat
+	}
 	d.mu.RLock()
-	e.format, e.Stamp = currentFormat, max(time.Now().UnixMicro(), d.entries[e.entryID].Stamp+1)
+	e.Stamp = max(time.Now().UnixMicro(), d.entries[e.entryID].Stamp+1)
 	d.mu.RUnlock()
 	stored, err := d.save(ctx, e)
 	if err != nil {
@@ -273,6 +280,9 @@ func (d *Directory) apply(e entry) bool {
 	d.entries[e.entryID] = e
 	if e.Kind == kindIPBan {
 		d.ipBans.apply(e)
+	}
+	if e.isRule() && !e.expired(time.Now()) {
+		d.fence.stored.Store(true)
 	}
 	return true
 }

@@ -60,6 +60,9 @@ func (e entry) ipBan() IPBan {
 	return IPBan{Range: banned, Until: e.Until}
 }
 
+// isRule reports whether the first release would ignore something that the entry says.
+func (e entry) isRule() bool { return !e.Deleted && (e.Kind == kindIPBan || e.Entitlements != nil) }
+
 // outdatedBy reports whether the stored copy has changed since this one was made from it.
 func (e entry) outdatedBy(stored entry) bool { return e.amends != 0 && stored.Stamp > e.amends }
 

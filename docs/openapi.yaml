@@ -24,6 +24,9 @@ paths:
       summary: Opens a socket.
       description: The token may be left out only if the config sets `anonymous`. See protocol.md for which refusals spend it.
       security: [{streamToken: []}, {}]
+      parameters:
+        - {name: refusal, in: query, schema: {const: close}, description: "Has a refusal sent as a close frame, since a browser cannot read an upgrade's status. See protocol.md."}
+        - {name: Sec-WebSocket-Protocol, in: header, schema: {type: string}, description: "One is selected: see `sockets.subprotocols`."}
       responses:
         "101":
           description: The socket is open. The headers are sent if the policy charges for upgrades.
@@ -33,13 +36,13 @@ paths:
             RateLimit-Policy: {$ref: "#/components/headers/Policy"}
             RateLimit: {$ref: "#/components/headers/RateLimit"}
         "400":
-          description: "`invalid_handshake`: the handshake is malformed."
+          description: "`invalid_handshake`: the handshake is malformed, or offers no subprotocol that is accepted."
           content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
         "401":
           description: "`ws_token_missing` or `ws_token_invalid`."
           content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
         "403":
-          description: "`account_banned` or `origin_not_allowed`."
+          description: "`account_banned`, `ip_banned` or `origin_not_allowed`."
           content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
         "426":
           description: "`invalid_handshake`: the request is not an upgrade."
@@ -56,17 +59,34 @@ paths:
     post:
       operationId: mintWithKey
       tags: [public]
-      summary: Mints a stream token for the key's account. It costs one request.
-      security: &signed
+      summary: Mints a stream token for the account of an API key, or of an OpenID Connect access token. It costs one request.
+      security:
         - {apiKey: [], timestamp: [], signature: []}
+        - {accessToken: []}
       responses:
         "200":
           description: The token.
           headers: *metered
           content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": &originRefused
+          description: "`origin_not_allowed`: a page that is not in `allowed_origins` asked to exchange an access token."
+          content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
         "429": {$ref: "#/components/responses/RateLimited"}
         "503": {$ref: "#/components/responses/Unavailable"}
+    options:
+      operationId: preflight
+      tags: [public]
+      summary: Answers a CORS preflight, if `tokens.oidc` is set.
+      security: []
+      responses:
+        "204":
+          description: The page may post.
+          headers:
+            Access-Control-Allow-Origin: {required: true, schema: {type: string}}
+            Access-Control-Allow-Headers: {required: true, schema: {type: string, pattern: Authorization}}
+        "403": *originRefused
+        "404": {$ref: "#/components/responses/NotFound"}
 
   /account/rate-limit:
     servers: *public
@@ -74,7 +94,8 @@ paths:
       operationId: rateLimit
       tags: [public]
       summary: The smaller of the key's and the account's request budgets. It is free.
-      security: *signed
+      security: &signed
+        - {apiKey: [], timestamp: [], signature: []}
       responses: &rateLimit
         "200":
           description: The numbers are null for a caller with no request budget of its own.
@@ -122,12 +143,15 @@ paths:
               properties:
                 account: {$ref: "#/components/schemas/Account"}
                 tier: {$ref: "#/components/schemas/Tier"}
+                permissions: {$ref: "#/components/schemas/Permissions"}
+                accounts: {$ref: "#/components/schemas/Accounts"}
       responses:
         "200":
           description: The token.
           content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
         "400": {$ref: "#/components/responses/Invalid"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "409": {$ref: "#/components/responses/OldReplica"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/keys:
@@ -145,12 +169,15 @@ paths:
               properties:
                 account: {$ref: "#/components/schemas/Account"}
                 request_rate: {type: integer, minimum: 1, description: "Requests a second, where the policy gives keys a budget with key_rate."}
+                permissions: {$ref: "#/components/schemas/Permissions"}
+                accounts: {$ref: "#/components/schemas/Accounts"}
       responses:
         "200":
           description: The key. Its secret is never shown again.
           content: {application/json: {schema: {$ref: "#/components/schemas/NewKey"}}}
         "400": {$ref: "#/components/responses/Invalid"}
         "403": {$ref: "#/components/responses/Forbidden"}
+        "409": {$ref: "#/components/responses/OldReplica"}
         "503": {$ref: "#/components/responses/Unavailable"}
     get:
       operationId: listKeys
@@ -163,12 +190,36 @@ paths:
         "403": {$ref: "#/components/responses/Forbidden"}
 
   /admin/keys/{key_id}:
+    parameters:
+      - {name: key_id, in: path, required: true, schema: {type: string}}
+    patch:
+      operationId: changeKey
+      tags: [admin]
+      summary: Replaces a key's lists. Its unspent tokens and its open sockets follow, on every replica.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              description: A list that is left out stays as it is.
+              type: object
+              minProperties: 1
+              properties:
+                permissions: {$ref: "#/components/schemas/Permissions"}
+                accounts: {$ref: "#/components/schemas/Accounts"}
+      responses:
+        "200":
+          description: The key, as it is now.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/OldReplica"}
+        "503": {$ref: "#/components/responses/Unavailable"}
     delete:
       operationId: deleteKey
       tags: [admin]
       summary: Deletes a key, voids its tokens, and closes its sockets on every replica with 1008 `revoked`.
-      parameters:
-        - {name: key_id, in: path, required: true, schema: {type: string}}
       responses:
         "200": {$ref: "#/components/responses/Deleted"}
         "403": {$ref: "#/components/responses/Forbidden"}
@@ -236,7 +287,7 @@ paths:
             schema:
               type: object
               properties:
-                for: {type: string, examples: [90s, 10m, 24h], description: "Without it, the ban lasts until it is deleted."}
+                for: {$ref: "#/components/schemas/Term"}
       responses:
         "200":
           description: The ban, which replaces any earlier one.
@@ -250,15 +301,99 @@ paths:
       summary: Lifts a ban.
       responses: *lifted
 
+  /admin/ip-bans:
+    put:
+      operationId: banRange
+      tags: [admin]
+      summary: Closes a range's sockets on every replica with 1008 `revoked`, and refuses its upgrades before a token is spent.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [cidr]
+              properties:
+                cidr: {$ref: "#/components/schemas/Range"}
+                for: {$ref: "#/components/schemas/Term"}
+      responses:
+        "200":
+          description: The ban, which replaces any earlier one of the same range.
+          content: {application/json: {schema: {$ref: "#/components/schemas/IPBan"}}}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "409": {$ref: "#/components/responses/OldReplica"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    get:
+      operationId: listIPBans
+      tags: [admin]
+      summary: Lists the IP bans in force.
+      responses:
+        "200":
+          description: Every ban, in order of address.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/IPBan"}}}}
+        "403": {$ref: "#/components/responses/Forbidden"}
+    delete:
+      operationId: liftIPBan
+      tags: [admin]
+      summary: Lifts the ban of exactly that range.
+      parameters:
+        - {name: cidr, in: query, required: true, schema: {$ref: "#/components/schemas/Range"}}
+      responses: *lifted
+
+  /admin/sockets/{session}:
+    delete:
+      operationId: closeSocket
+      tags: [admin]
+      summary: Closes one socket, on whichever replica has it, with 1008 `revoked`.
+      parameters:
+        - {name: session, in: path, required: true, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Deleted"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/notices:
+    post:
+      operationId: notify
+      tags: [admin]
+      summary: Sends a notice to every socket that has subscribed to `notices`, on every replica. It is not stored.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code]
+              properties:
+                code: {type: string, pattern: "^[A-Za-z0-9_.-]{1,128}$", examples: [maintenance]}
+                message: {type: string, description: "At most 1,024 bytes."}
+      responses:
+        "200":
+          description: How many sockets were sent it.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [sockets, now, missing]
+                properties:
+                  sockets: {$ref: "#/components/schemas/Count"}
+                  now: {$ref: "#/components/schemas/Time"}
+                  missing: {$ref: "#/components/schemas/Missing"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
   /admin/accounts/{account}:
-    parameters: [{$ref: "#/components/parameters/Account"}]
+    parameters:
+      - {name: account, in: path, required: true, schema: {$ref: "#/components/schemas/AnyAccount"}}
     get:
       operationId: viewAccount
       tags: [admin]
       summary: An account's tier, use of each limit, sockets and latest refusals, over all replicas.
       responses:
         "200":
-          description: An account that has never connected has a view too.
+          description: "Any name has a view; `known` says whether the broker holds anything of it."
           content: {application/json: {schema: {$ref: "#/components/schemas/AccountView"}}}
         "400": {$ref: "#/components/responses/Invalid"}
         "403": {$ref: "#/components/responses/Forbidden"}
@@ -386,8 +521,7 @@ paths:
         "302":
           description: A redirect.
           headers:
-            Location: {required: true, schema: {const: /console/}}
-          content: {text/html: {}}
+            Location: {required: true, schema: {const: ./console/}}
 
   /console/:
     get:
@@ -401,6 +535,7 @@ paths:
 components:
   securitySchemes:
     adminSecret: {type: http, scheme: bearer}
+    accessToken: {type: http, scheme: bearer, bearerFormat: JWT, description: "From the provider in `tokens.oidc`."}
     streamToken: {type: apiKey, in: query, name: token}
     apiKey: {type: apiKey, in: header, name: X-API-Key}
     timestamp: {type: apiKey, in: header, name: X-Timestamp, description: Unix milliseconds.}
@@ -440,7 +575,7 @@ components:
       description: "`invalid_request`, with the cause. Nothing changed."
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
     Unauthorized:
-      description: "`unauthorized`, whatever was wrong with the key, the time or the signature. The IP is charged."
+      description: "`unauthorized`, whatever was wrong with the key, the time or the signature. For an access token the message gives the cause. The IP is charged."
       headers: *metered
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
     Forbidden:
@@ -448,6 +583,9 @@ components:
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
     NotFound:
       description: "`not_found`."
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+    OldReplica:
+      description: "`old_replica`: a replica of a release that would not enforce this is in the cluster. Nothing changed."
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
     RateLimited:
       description: "`RATE_LIMIT_EXCEEDED`, with the bucket. A signed route also sends it to an IP that has failed too often."
@@ -460,7 +598,7 @@ components:
         Retry-After: {$ref: "#/components/headers/RetryAfter"}
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
     Unavailable:
-      description: "`admission_unavailable`: the cluster's shared state is unreachable or, for an upgrade, the replica is starting, full or draining."
+      description: "`admission_unavailable`: the cluster's shared state or a replica is unreachable, a JWT's signing keys cannot be fetched or, for an upgrade, the replica is starting, full or draining."
       headers:
         Retry-After: {$ref: "#/components/headers/RetryAfter"}
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
@@ -470,10 +608,34 @@ components:
       type: string
       pattern: "^[A-Za-z0-9_./:@+=|-]{1,128}$"
       description: Case-sensitive, except that 0x and 40 hex digits is lower-cased.
+    AnyAccount:
+      description: "An account or, for anonymous sockets, ~ and their IP."
+      anyOf: [{$ref: "#/components/schemas/Account"}, {type: string, pattern: "^~"}]
+    Permissions:
+      description: Names that a channel or command may require.
+      type: array
+      maxItems: 100
+      items: {type: string, pattern: '^[!#-\[\]-~]{1,128}$'}
+    Accounts:
+      description: Other accounts that it may watch and act for.
+      type: array
+      maxItems: 100
+      items: {$ref: "#/components/schemas/Account"}
+    Range: {type: string, examples: [203.0.113.0/24, "2001:db8::/48", 203.0.113.9], description: A CIDR range or one address.}
+    Term: {type: string, examples: [90s, 10m, 24h], description: "Without it, the ban lasts until it is deleted."}
+    Missing:
+      description: The replicas that the answer leaves out. One that died is listed for ten minutes, and one that was stopped is not.
+      type: array
+      items:
+        type: object
+        required: [replica, last_seen]
+        properties:
+          replica: {type: string}
+          last_seen: {$ref: "#/components/schemas/Time"}
     Tier: {type: string, description: "A tier of the policy, in any letter case."}
     Time: {type: string, format: date-time}
     Count: {type: integer, minimum: 0}
-    State: {enum: [starting, ready, feed_down, draining]}
+    State: {enum: [starting, ready, feed_down, nats_down, ledger_conflict, draining]}
 
     Refusal:
       type: object
@@ -501,6 +663,8 @@ components:
         account: {$ref: "#/components/schemas/Account"}
         created_at: {$ref: "#/components/schemas/Time"}
         request_rate: {type: integer}
+        permissions: {$ref: "#/components/schemas/Permissions"}
+        accounts: {$ref: "#/components/schemas/Accounts"}
 
     NewKey:
       type: object
@@ -510,6 +674,8 @@ components:
         account: {$ref: "#/components/schemas/Account"}
         created_at: {$ref: "#/components/schemas/Time"}
         request_rate: {type: integer}
+        permissions: {$ref: "#/components/schemas/Permissions"}
+        accounts: {$ref: "#/components/schemas/Accounts"}
         secret: {type: string, pattern: "^[0-9a-f]{64}$"}
 
     Override:
@@ -524,6 +690,13 @@ components:
       required: [account, until]
       properties:
         account: {$ref: "#/components/schemas/Account"}
+        until: {type: [string, "null"], format: date-time, description: Null until it is deleted.}
+
+    IPBan:
+      type: object
+      required: [cidr, until]
+      properties:
+        cidr: {type: string}
         until: {type: [string, "null"], format: date-time, description: Null until it is deleted.}
 
     RequestBudget:
@@ -593,9 +766,33 @@ components:
 
     AccountView:
       type: object
-      required: [account, tier, tier_source, ban, limits, budgets, sockets, refusals]
+      required: [account, known, tier, tier_source, override, keys, ips, ban, limits, budgets, sockets, refusals, now, missing]
       properties:
-        account: {$ref: "#/components/schemas/Account"}
+        account: {$ref: "#/components/schemas/AnyAccount"}
+        known: {type: boolean, description: "False if it has no socket, key, override, ban or recent refusal."}
+        now: {$ref: "#/components/schemas/Time"}
+        missing: {$ref: "#/components/schemas/Missing"}
+        override: {type: [string, "null"], description: "The override as it is stored, even if the settings no longer have that tier."}
+        keys:
+          type: array
+          items:
+            type: object
+            required: [key_id, permissions, accounts]
+            properties:
+              key_id: {type: string}
+              permissions: {$ref: "#/components/schemas/Permissions"}
+              accounts: {$ref: "#/components/schemas/Accounts"}
+        ips:
+          description: The IPs of its sockets and refusals, each with its use of the cap by all accounts.
+          type: array
+          items:
+            type: object
+            required: [ip, used, limit, ip_ban]
+            properties:
+              ip: {type: string}
+              used: {type: [integer, "null"], description: Null if a replica did not answer.}
+              limit: {type: [integer, "null"], description: Null if there is none.}
+              ip_ban: {oneOf: [{$ref: "#/components/schemas/IPBan"}, {type: "null"}]}
         tier: {$ref: "#/components/schemas/Tier"}
         tier_source: {enum: [override, token, default]}
         ban: {oneOf: [{$ref: "#/components/schemas/Ban"}, {type: "null"}]}
@@ -606,11 +803,16 @@ components:
           type: array
           items:
             type: object
-            required: [replica, ip, tier, opened_at, subscriptions, subscription_count, market_count, backlog_bytes, sent_bytes]
+            required: [replica, session, ip, tier, permissions, accounts, opened_at, subscriptions, subscription_count, market_count, backlog_bytes, sent_bytes]
             properties:
               replica: {type: string}
-              ip: {type: string}
+              session: {type: string, description: Empty on a replica of the first release.}
+              ip: {type: string, description: "What the caps count: an IPv4 address, or an IPv6 /64."}
+              client_ip: {type: string, description: The exact address.}
               key_id: {type: string}
+              permissions: {$ref: "#/components/schemas/Permissions"}
+              accounts: {$ref: "#/components/schemas/Accounts"}
+              armed_timeout_ms: {type: integer, description: Present while the session is armed.}
               tier: {$ref: "#/components/schemas/Tier"}
               opened_at: {$ref: "#/components/schemas/Time"}
               subscriptions: {type: array, items: {type: string}, description: "As channel:market. It may be cut short."}
@@ -618,6 +820,10 @@ components:
               market_count: {$ref: "#/components/schemas/Count"}
               backlog_bytes: {$ref: "#/components/schemas/Count"}
               sent_bytes: {$ref: "#/components/schemas/Count"}
+              bytes_per_second: {type: number, description: "Over the last few seconds, as is the next."}
+              frames_per_second: {type: number}
+              frame_burst_used: {type: number, description: "The share of the inbound burst that is spent, from 0 to 1."}
+              frames_dropped: {$ref: "#/components/schemas/Count"}
         refusals:
           description: Newest first.
           type: array
@@ -629,6 +835,7 @@ components:
               at: {$ref: "#/components/schemas/Time"}
               code: {type: string}
               message: {type: string}
+              ip: {type: string}
               count: {type: integer, description: "How many times in a row, of which `at` was the last."}
 
     Readiness:
@@ -636,10 +843,11 @@ components:
       required: [status]
       properties:
         status: {$ref: "#/components/schemas/State"}
+        cause: {type: string}
 
     Status:
       type: object
-      required: [replica, version, state, network, policy, sequence, cluster, listen, tls, tiers]
+      required: [replica, version, state, now, network, policy, sequence, cluster, listen, tls, allowed_origins, tiers, channels]
       properties:
         replica: {type: string}
         version: {type: string}
@@ -650,7 +858,24 @@ components:
         cluster: {type: boolean}
         listen: {type: string, description: The public listener's address.}
         tls: {type: boolean}
+        now: {$ref: "#/components/schemas/Time"}
+        allowed_origins: {type: array, items: {type: string}, description: Empty allows any.}
         tiers: {type: array, items: {$ref: "#/components/schemas/Tier"}}
+        channels:
+          type: array
+          items:
+            type: object
+            required: [name, scope, kind, depths, intervals_ms, periods, wildcard, tiers, requires]
+            properties:
+              name: {type: string}
+              scope: {enum: [market, public, account]}
+              kind: {enum: [events, state, book, table]}
+              depths: {type: array, items: {type: integer}}
+              intervals_ms: {type: array, items: {type: integer}}
+              periods: {type: array, items: {type: string}}
+              wildcard: {type: integer, description: "The subscriptions that the market * counts as, or 0 if it is refused."}
+              tiers: {type: array, items: {$ref: "#/components/schemas/Tier"}, description: Empty allows any.}
+              requires: {type: string}
 
     Figures:
       description: Counts run from the start of the process, so two readings give a rate.
@@ -682,19 +907,23 @@ components:
 
     Stats:
       type: object
-      required: [total, replicas, busiest_streams, busiest_accounts, latest_refusals]
+      required: [total, replicas, busiest_streams, busiest_accounts, latest_refusals, now, missing]
       properties:
+        now: {$ref: "#/components/schemas/Time"}
+        missing: {$ref: "#/components/schemas/Missing"}
         total: {$ref: "#/components/schemas/Figures"}
         replicas:
           type: array
           items:
             type: object
-            required: [replica, version, state, feed_up, started_at, at, figures]
+            required: [replica, version, state, feed_up, admitting, started_at, at, figures]
             properties:
               replica: {type: string}
               version: {type: string}
               state: {$ref: "#/components/schemas/State"}
               feed_up: {type: boolean}
+              admitting: {type: boolean, description: False while upgrades get 503 for want of shared state.}
+              admission_error: {type: string}
               started_at: {$ref: "#/components/schemas/Time"}
               at: {$ref: "#/components/schemas/Time"}
               figures: {$ref: "#/components/schemas/Figures"}
@@ -716,7 +945,7 @@ components:
             properties:
               account: {type: string, description: Anonymous sockets go by ~ and their IP.}
               sockets: {$ref: "#/components/schemas/Count"}
-              bytes_per_second: {type: number, description: Averaged over the life of each socket.}
+              bytes_per_second: {type: number, description: Over the last few seconds.}
         latest_refusals:
           description: The latest refusal of each of the accounts that were refused last.
           type: array
@@ -728,4 +957,5 @@ components:
               at: {$ref: "#/components/schemas/Time"}
               code: {type: string}
               message: {type: string}
+              ip: {type: string}
               count: {$ref: "#/components/schemas/Count"}

@@ -1,7 +1,9 @@
 package specs
 
 import (
+	"bytes"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
 	"strings"
@@ -9,7 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/wsbroker/wsbroker/internal/brokertest"
+	"github.com/wsbroker/wsbroker/internal/config"
 )
 
 var signedRoutes = []string{"POST /ws/token", "GET /account/rate-limit", "GET /api/v1/account/rate-limit", "GET /limits"}
@@ -19,7 +24,9 @@ func TestAnswersMatchOpenAPI(t *testing.T) {
 	spec := loadOpenAPI(t)
 	upgrades(t, spec)
 	signedCalls(t, spec)
+	exchange(t, spec)
 	changes(t, spec)
+	oldReplica(t, spec)
 	views(t, spec)
 	everyPolicy(t, spec)
 	outage(t, spec)
@@ -89,26 +96,66 @@ func signedCalls(t *testing.T, spec openAPI) {
 	}
 }
 
+func exchange(t *testing.T, spec openAPI) {
+	provider := httptest.NewServer(http.NotFoundHandler())
+	defer provider.Close()
+	b := brokertest.Start(t, "allowed_origins: [app.example.com]\ntokens: {oidc: {issuer: '"+provider.URL+"', audience: api}}")
+	from := func(host string) http.Header {
+		return http.Header{"Origin": {"https://" + host}, "Authorization": {"Bearer opaque"}}
+	}
+	spec.call(b, "OPTIONS /ws/token", "", from("app.example.com"), 204)
+	spec.call(b, "POST /ws/token", "", from("app.example.com"), 401)
+	spec.call(b, "OPTIONS /ws/token", "", from("other.example.com"), 403)
+	spec.call(b, "POST /ws/token", "", from("other.example.com"), 403)
+	b.Reload("")
+	spec.call(b, "OPTIONS /ws/token", "", from("app.example.com"), 404)
+}
+
+// oldReplica lists in the roster a member that is named as the first release names them.
+func oldReplica(t *testing.T, spec openAPI) {
+	b, _ := startReplica(t)
+	js, err := jetstream.New(b.NATS())
+	must(t, err)
+	state, err := js.KeyValue(t.Context(), "wsbroker_state_local")
+	must(t, err)
+	roster, err := state.Get(t.Context(), "roster")
+	must(t, err)
+	_, err = state.Update(t.Context(), "roster", bytes.Replace(roster.Value(), []byte(`"name":"v2-`), []byte(`"name":"`), 1), roster.Revision())
+	must(t, err)
+	spec.admin(b, "PUT /admin/ip-bans", `{"cidr":"192.0.2.1"}`, 409)
+	spec.admin(b, "PATCH /admin/keys/"+b.NewKey("alice").ID, `{"accounts":["sub1"]}`, 409)
+	for _, route := range []string{"POST /admin/tokens", "POST /admin/keys"} {
+		spec.admin(b, route, `{"account":"alice","permissions":["trade"]}`, 409)
+	}
+}
+
 func changes(t *testing.T, spec openAPI) {
 	b := brokertest.Start(t, "")
-	spec.admin(b, "POST /admin/tokens", `{"account":"alice","tier":"pro"}`, 200)
-	key := brokertest.Decode[brokertest.Key](t, spec.admin(b, "POST /admin/keys", `{"account":"alice","request_rate":100}`, 200))
+	spec.admin(b, "POST /admin/tokens", `{"account":"alice","tier":"pro","permissions":["orders:write"],"accounts":["sub1"]}`, 200)
+	key := brokertest.Decode[brokertest.Key](t, spec.admin(b, "POST /admin/keys", `{"account":"alice","request_rate":100,"accounts":["sub1"]}`, 200))
+	spec.admin(b, "PATCH /admin/keys/"+key.ID, `{"permissions":["trade"]}`, 200)
+	spec.admin(b, "PATCH /admin/keys/key_none", `{"permissions":[]}`, 404)
+	spec.admin(b, "POST /admin/notices", `{"code":"maintenance","message":"at 02:00 UTC"}`, 200)
+	spec.admin(b, "PUT /admin/ip-bans", `{"cidr":"192.0.2.0/24","for":"1h"}`, 200)
 	spec.admin(b, "PUT /admin/tiers", `{"address":"alice","tier":"MarketMaker"}`, 200)
 	spec.admin(b, "PUT /admin/bans/alice", `{"for":"10m"}`, 200)
 	spec.admin(b, "PUT /admin/bans/desk%2F1", "", 200)
 	spec.admin(b, "POST /admin/charge", `{"account":"bob","tier":"Pro","ip":"192.0.2.1","operation":"POST /orders/batch","items":50,"market":"A"}`, 200)
 	spec.admin(b, "POST /admin/charge", `{"account":"bob","operation":"GET /account/rate-limit"}`, 200)
-	for _, list := range []string{"keys", "tiers", "bans", "accounts/alice"} {
+	for _, list := range []string{"keys", "tiers", "bans", "ip-bans", "accounts/alice", "accounts/~192.0.2.1"} {
 		spec.admin(b, "GET /admin/"+list, "", 200)
 	}
-	for _, entry := range []string{"keys/" + key.ID, "tiers/alice", "bans/alice"} {
+	for _, entry := range []string{"keys/" + key.ID, "tiers/alice", "bans/alice", "ip-bans?cidr=192.0.2.0/24"} {
 		spec.admin(b, "DELETE /admin/"+entry, "", 200)
 		spec.admin(b, "DELETE /admin/"+entry, "", 404)
 	}
-	for _, route := range []string{"POST /admin/tokens", "POST /admin/keys", "POST /admin/charge", "PUT /admin/tiers", "PUT /admin/bans/alice"} {
+	for _, route := range []string{
+		"POST /admin/tokens", "POST /admin/keys", "PATCH /admin/keys/x", "POST /admin/charge", "POST /admin/notices",
+		"PUT /admin/tiers", "PUT /admin/bans/alice", "PUT /admin/ip-bans",
+	} {
 		spec.admin(b, route, `{"typo":1}`, 400)
 	}
-	for _, route := range []string{"DELETE /admin/tiers/", "DELETE /admin/bans/", "GET /admin/accounts/"} {
+	for _, route := range []string{"DELETE /admin/tiers/", "DELETE /admin/bans/", "GET /admin/accounts/", "DELETE /admin/ip-bans?cidr="} {
 		spec.admin(b, route+"a%20b", "", 400)
 	}
 	for pattern, op := range spec.operations {
@@ -137,6 +184,10 @@ func views(t *testing.T, spec openAPI) {
 		spec.call(b, "GET "+path, "", nil, 200)
 	}
 	spec.call(b, "GET /", "", nil, 302)
+	view := brokertest.Decode[struct{ Sockets []struct{ Session string } }](t, b.MustAdmin(http.MethodGet, "/admin/accounts/alice", ""))
+	for _, status := range []int{200, 404} {
+		spec.admin(b, "DELETE /admin/sockets/"+view.Sockets[0].Session, "", status)
+	}
 }
 
 // everyPolicy brings out windows, penalties, and the scopes that the default policy lacks.
@@ -158,7 +209,13 @@ func outage(t *testing.T, spec openAPI) {
 	key := b.NewKey("alice")
 	b.MustAdmin(http.MethodPut, "/admin/tiers", `{"address":"alice","tier":"Pro"}`)
 	b.MustAdmin(http.MethodPut, "/admin/bans/bob", "")
+	brokertest.Start(t, "", func(o *config.Overrides) { o.NATS, o.Cluster = b.Overrides.NATS, new(true) })
+	brokertest.Eventually(t, "the replicas to meet", func() bool {
+		return strings.Count(b.MustAdmin(http.MethodGet, "/admin/stats", ""), `"figures"`) == 2
+	})
 	link.Cut()
+	spec.admin(b, "DELETE /admin/sockets/ses_elsewhere", "", 503)
+	spec.admin(b, "GET /admin/stats", "", 200)
 	brokertest.Eventually(t, "the outage to be noticed", func() bool {
 		return b.Admin(http.MethodPost, "/admin/tokens", `{"account":"alice"}`).Status != http.StatusOK
 	})
@@ -167,6 +224,7 @@ func outage(t *testing.T, spec openAPI) {
 		"POST /admin/tokens": `{"account":"alice"}`, "POST /admin/keys": `{"account":"alice"}`, "DELETE /admin/keys/" + key.ID: "",
 		"PUT /admin/tiers": `{"address":"bob","tier":"Pro"}`, "DELETE /admin/tiers/alice": "",
 		"PUT /admin/bans/carol": "", "DELETE /admin/bans/bob": "",
+		"PATCH /admin/keys/" + key.ID: `{"accounts":[]}`, "PUT /admin/ip-bans": `{"cidr":"192.0.2.1"}`, "DELETE /admin/ip-bans?cidr=192.0.2.1": "",
 	} {
 		calls.Go(func() { spec.admin(b, route, body, 503) })
 	}

@@ -418,9 +418,13 @@ paths:
                 ip: {type: string}
                 items: {type: integer, minimum: 0}
                 market: {type: string}
+                request_rate: {type: integer, minimum: 1, description: The rate of a key that the venue made.}
+                check: {type: boolean, description: "Answer, but spend nothing."}
+                hold_ms: {type: integer, minimum: 1, maximum: 600000, description: Keep a place in budgets of calls in flight for at most this long.}
+                surcharge: {type: integer, minimum: 0, description: "A debit after the fact, which is never refused."}
       responses:
         "200":
-          description: The call may go ahead. One that is free has no rate_limit and no headers.
+          description: The call may go ahead. One that is free has no rate_limit. The policy decides which headers are sent.
           headers: *metered
           content:
             application/json:
@@ -429,9 +433,21 @@ paths:
                 properties:
                   tier: {$ref: "#/components/schemas/Tier"}
                   rate_limit: {$ref: "#/components/schemas/RateLimit"}
+                  hold: {type: string, description: "For DELETE /admin/holds/{hold}, once the call has ended."}
         "400": {$ref: "#/components/responses/Invalid"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "429": {$ref: "#/components/responses/RateLimited"}
+
+  /admin/holds/{hold}:
+    delete:
+      operationId: endHold
+      tags: [admin]
+      summary: Gives back a call's place in the budgets of calls in flight. Any replica takes it.
+      parameters:
+        - {name: hold, in: path, required: true, schema: {type: string}}
+      responses:
+        "204": {description: "The place is free, or was already."}
+        "403": {$ref: "#/components/responses/Forbidden"}
 
   /admin/status:
     get:
@@ -588,15 +604,17 @@ components:
       description: "`old_replica`: a replica of a release that would not enforce this is in the cluster. Nothing changed."
       content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
     RateLimited:
-      description: "`RATE_LIMIT_EXCEEDED`, with the bucket. A signed route also sends it to an IP that has failed too often."
+      description: "`RATE_LIMIT_EXCEEDED`, with the bucket unless the policy hides it. A policy may add its venue's fields. A signed route also sends it to an IP that has failed too often."
       headers:
         X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
         X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
-        X-RateLimit-Reset: {description: "When to try again, in Unix seconds.", required: true, schema: {type: integer}}
+        X-RateLimit-Reset: {description: "When to try again, in Unix seconds.", schema: {type: integer}}
         RateLimit-Policy: {$ref: "#/components/headers/Policy"}
         RateLimit: {$ref: "#/components/headers/RateLimit"}
         Retry-After: {$ref: "#/components/headers/RetryAfter"}
-      content: {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Refusal"}}
+        application/problem+json: {schema: {type: object}}
     Unavailable:
       description: "`admission_unavailable`: the cluster's shared state or a replica is unreachable, a JWT's signing keys cannot be fetched or, for an upgrade, the replica is starting, full or draining."
       headers:
@@ -731,6 +749,7 @@ components:
         key_id: {type: string}
         market: {type: string}
         window_ms: {type: integer, description: "Present for a fixed window, and not for a bucket."}
+        holds: {enum: [calls, subscriptions], description: "Present for a bound on what is held at once, which has no refill."}
         penalty_ms: {type: integer, description: How long it refuses once it has been emptied.}
 
     Ceiling:
@@ -808,6 +827,7 @@ components:
               replica: {type: string}
               session: {type: string, description: Empty on a replica of the first release.}
               ip: {type: string, description: "What the caps count: an IPv4 address, or an IPv6 /64."}
+              ip_limit: {type: [integer, "null"], description: "The cap of that IP, or null if it has none."}
               client_ip: {type: string, description: The exact address.}
               key_id: {type: string}
               permissions: {$ref: "#/components/schemas/Permissions"}

@@ -142,6 +142,7 @@ func changes(t *testing.T, spec openAPI) {
 	spec.admin(b, "PUT /admin/bans/desk%2F1", "", 200)
 	spec.admin(b, "POST /admin/charge", `{"account":"bob","tier":"Pro","ip":"192.0.2.1","operation":"POST /orders/batch","items":50,"market":"A"}`, 200)
 	spec.admin(b, "POST /admin/charge", `{"account":"bob","operation":"GET /account/rate-limit"}`, 200)
+	spec.admin(b, "DELETE /admin/holds/none", "", 204)
 	for _, list := range []string{"keys", "tiers", "bans", "ip-bans", "accounts/alice", "accounts/~192.0.2.1"} {
 		spec.admin(b, "GET /admin/"+list, "", 200)
 	}

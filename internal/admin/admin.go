@@ -60,6 +60,7 @@ func (a *Admin) Handler() (http.Handler, error) {
 	guarded.Handle("GET /admin/stats", route(a.stats))
 	guarded.Handle("POST /admin/tokens", route(a.mint))
 	guarded.HandleFunc("POST /admin/charge", a.charge)
+	guarded.HandleFunc("DELETE /admin/holds/{hold}", a.endHold)
 	guarded.Handle("POST /admin/keys", route(a.createKey))
 	guarded.Handle("GET /admin/keys", route(a.listKeys))
 	guarded.Handle("PATCH /admin/keys/{key_id}", route(a.patchKey))
@@ -107,6 +108,9 @@ func withoutRedirects(mux *http.ServeMux) http.Handler {
 		}
 		r = r.Clone(r.Context())
 		r.URL.Path, r.URL.RawPath = "/"+strings.TrimLeft(r.URL.Path, "/"), escaped
+		if strings.HasPrefix(escaped, console.Path) || escaped == "/debug/pprof" {
+			r.URL.RawQuery = "" // these take none, and their redirects would repeat it
+		}
 		mux.ServeHTTP(w, r)
 	})
 }

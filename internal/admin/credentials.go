@@ -169,6 +169,9 @@ func (a *Admin) keysOf(account string) []ledger.Key {
 var errNoSuchKey = notFound("there is no such API key")
 
 func (a *Admin) auditKey(r *http.Request, key ledger.Key, what string) {
-	a.audit(r).Str("account", key.Account).Str("key_id", key.ID).
-		Strs("permissions", key.Lists().Permissions).Strs("accounts", key.Lists().Accounts).Msg(what)
+	line := a.audit(r).Str("account", key.Account).Str("key_id", key.ID)
+	if lists := key.Lists(); !lists.Empty() {
+		line = line.Strs("permissions", lists.Permissions).Strs("accounts", lists.Accounts)
+	}
+	line.Msg(what)
 }

@@ -58,20 +58,24 @@ func (a *API) mint(w http.ResponseWriter, r *http.Request) {
 	if caller == nil {
 		return
 	}
+	// Minting stores nothing, so it comes first, and a failure costs no budget.
 	now := time.Now()
-	if refusal := a.Budgets.Charge(now, caller, caller.Policy.Request(mintRoute), 0).Headers(w.Header(), now, caller.Tier); refusal != nil {
+	minted, err := a.Issuer.Mint(grant, now)
+	var refusal *frames.Refusal
+	switch {
+	case errors.Is(err, tokens.ErrTooLarge):
+		refusal = frames.Refuse(http.StatusUnauthorized, frames.Unauthorized, err.Error())
+	case err != nil:
+		refusal = frames.Unavailable(err.Error())
+	default:
+		refusal = a.Budgets.Charge(now, caller, caller.Policy.Request(mintRoute), 0).Headers(w.Header(), now, caller.Tier)
+	}
+	if refusal != nil {
 		a.refuse(w, r, caller.Account, refusal)
 		return
 	}
-	switch minted, err := a.Issuer.Mint(grant, now); {
-	case errors.Is(err, tokens.ErrTooLarge):
-		a.refuse(w, r, caller.Account, frames.Refuse(http.StatusUnauthorized, frames.Unauthorized, err.Error()))
-	case err != nil:
-		a.refuse(w, r, caller.Account, frames.Unavailable(err.Error()))
-	default:
-		w.Header().Set("Cache-Control", "no-store")
-		frames.WriteJSON(w, http.StatusOK, minted)
-	}
+	w.Header().Set("Cache-Control", "no-store")
+	frames.WriteJSON(w, http.StatusOK, minted)
 }
 
 func (a *API) refuse(w http.ResponseWriter, r *http.Request, account string, refusal *frames.Refusal) {

@@ -37,6 +37,7 @@ func (a *API) rateLimit(w http.ResponseWriter, _ *http.Request, caller *budget.C
 	if status.Limit != nil && *status.Remaining == *status.Limit {
 		*status.ResetAtMS = 0
 	}
+	a.Budgets.DescribeFreeCall(w.Header(), now, caller)
 	frames.WriteJSON(w, http.StatusOK, status)
 }
 
@@ -69,6 +70,7 @@ func (a *API) limits(w http.ResponseWriter, r *http.Request, caller *budget.Call
 	if tier.Markets != 0 {
 		markets = new(int(tier.Markets))
 	}
+	a.Budgets.DescribeFreeCall(w.Header(), time.Now(), caller)
 	// A socket that is yet to be opened has its own budgets full.
 	caller.Socket = "new"
 	frames.WriteJSON(w, http.StatusOK, limits{

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/wsbroker/wsbroker/internal/config"
 )
 
 type commands struct {
@@ -32,12 +34,16 @@ func main() {
 	case os.Args[1] == "--version":
 		os.Args[1] = "version"
 	}
-	command := kong.Parse(&commands{},
+	if err := config.CleanEnvironment(); err != nil {
+		fmt.Fprintln(os.Stderr, "wsbroker: error:", err)
+		os.Exit(1)
+	}
+	command := kong.Parse(&commands{}, append(config.FlagOptions(),
 		kong.Name("wsbroker"),
 		kong.Description("The streaming edge of an exchange: WebSockets in, limits enforced, NATS fanned out.\n\nStart with: wsbroker demo"),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.ShortUsageOnError(),
-		kong.BindTo(untilSignal(), (*context.Context)(nil)))
+		kong.BindTo(untilSignal(), (*context.Context)(nil)))...)
 	command.FatalIfErrorf(command.Run())
 }
 

@@ -31,6 +31,7 @@ func (c *Config) check() policy.Problems {
 	ps.Require(c.ClusterReplicas <= 5, "cluster_replicas", "JetStream keeps at most 5 copies")
 	ps.Require(!c.ProxyProtocol || len(c.TrustedProxies) > 0, "proxy_protocol", "needs trusted_proxies, the peers that may send the header")
 	for i, origin := range c.AllowedOrigins {
+		c.AllowedOrigins[i] = strings.ToLower(origin)
 		_, err := path.Match(origin, "")
 		ps.Require(origin != "" && err == nil && !strings.ContainsAny(origin, "/, "), fmt.Sprintf("allowed_origins.%d", i),
 			"got %q: want a host pattern with no scheme, such as app.example.com or *.example.com", origin)
@@ -62,6 +63,13 @@ func checkAddress(ps *policy.Problems, path string, address string) {
 	ps.Require(err == nil, path, "got %q: want HOST:PORT, such as 127.0.0.1:8080, or :PORT for every interface", address)
 }
 
+var variableReference = regexp.MustCompile(`^\$\{\w+(:?[-?].*)?\}$`)
+
+// checkSecret refuses a placeholder, which would otherwise be the secret, and one that anybody can guess.
+func checkSecret(ps *policy.Problems, path string, secret Secret, variable string) {
+	ps.Require(!variableReference.MatchString(string(secret)), path, "holds ${…}, which is not expanded: set %s to the secret itself", variable)
+}
+
 func (k *KeyPair) check(ps *policy.Problems, path string) {
 	ps.Require(k.Cert == "" || k.Key != "", path+".cert", "needs its key (%s.key)", path)
 	ps.Require(k.Key == "" || k.Cert != "", path+".key", "needs its certificate (%s.cert)", path)
@@ -69,7 +77,7 @@ func (k *KeyPair) check(ps *policy.Problems, path string) {
 
 func (n *NATS) check(ps *policy.Problems) {
 	checkAddress(ps, "nats.listen", n.Listen)
-	n.URLs = splitCommas(n.URLs)
+	n.URLs = splitList(n.URLs)
 	for i, text := range n.URLs {
 		if !strings.Contains(text, "://") {
 			n.URLs[i] = "nats://" + text
@@ -85,6 +93,8 @@ func (n *NATS) check(ps *policy.Problems) {
 	ps.Require(n.JetStreamDomain == "" || policy.ValidWord(n.JetStreamDomain), "nats.jetstream_domain", "got %q: %s", n.JetStreamDomain, policy.WordRule)
 	ps.Require(!n.TLSFirst || len(n.URLs) > 0, "nats.tls_first", "needs --nats (nats.urls): the embedded server has no TLS")
 	ps.Require(n.Credentials == "" || n.NKey == "", "nats.nkey", "cannot be used with a credentials file, which has its own key")
+	n.Password = n.Password.trimmed()
+	checkSecret(ps, "nats.password", n.Password, "WSBROKER_NATS_PASSWORD")
 	ps.Require(n.Password == "" || n.User != "", "nats.password", "needs a user (--nats-user, nats.user)")
 }
 
@@ -113,6 +123,7 @@ var (
 
 func (j *JWT) check(ps *policy.Problems) {
 	const path = "tokens.jwt."
+	checkSecret(ps, path+"secret", j.Secret, "WSBROKER_JWT_SECRET")
 	hasSecret, hasPublic := j.Secret != "", j.JWKSURL != "" || len(j.PEMFiles) > 0
 	ps.Require(!hasSecret || len(j.Secret) >= 32, path+"secret", "is too short to resist guessing: want at least 32 bytes")
 	if j.JWKSURL != "" {
@@ -127,12 +138,13 @@ func (j *JWT) check(ps *policy.Problems) {
 		}
 	}
 	var usesSecret, usesPublic bool
-	for i, algorithm := range j.Algorithms {
+	for i := range j.Algorithms {
 		at := path + "algorithms." + strconv.Itoa(i)
-		if slices.Contains(secretAlgorithms, algorithm) {
+		checkChoice(ps, at, &j.Algorithms[i], slices.Concat(secretAlgorithms, publicAlgorithms)...)
+		if algorithm := j.Algorithms[i]; slices.Contains(secretAlgorithms, algorithm) {
 			usesSecret = true
 			ps.Require(hasSecret, at, "%s needs a secret (WSBROKER_JWT_SECRET, tokens.jwt.secret)", algorithm)
-		} else if ps.Require(slices.Contains(publicAlgorithms, algorithm), at, "got %q: want one of %s", algorithm, strings.Join(slices.Concat(secretAlgorithms, publicAlgorithms), ", ")) {
+		} else if slices.Contains(publicAlgorithms, algorithm) {
 			usesPublic = true
 			ps.Require(hasPublic, at, "%s needs jwks_url or pem_files", algorithm)
 		}
@@ -164,7 +176,7 @@ var httpToken = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
 func (s *Sockets) check(ps *policy.Problems) {
 	checkChoice(ps, "sockets.transport", &s.Transport, "auto", "io_uring", "epoll", "portable")
 	ps.Require(s.DrainCode == 1012 || s.DrainCode == 1001, "sockets.drain_code", "got %d: want 1012, or 1001 for clients that predate it", s.DrainCode)
-	s.Subprotocols = splitCommas(s.Subprotocols)
+	s.Subprotocols = splitList(s.Subprotocols)
 	for i, name := range s.Subprotocols {
 		ps.Require(httpToken.MatchString(name), fmt.Sprintf("sockets.subprotocols.%d", i), "got %q: want an HTTP token, such as v1.venue.example", name)
 	}

@@ -4,6 +4,7 @@ package config
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/wsbroker/wsbroker/internal/policy"
@@ -127,6 +128,18 @@ type JWT struct {
 	Issuer string `yaml:"issuer"`
 	// Audience, if set, is what the aud claim must hold in place of the network's name.
 	Audience string `yaml:"audience"`
+}
+
+// Secrets returns the keys to try on an HMAC signature. A secret that was made with
+// echo ends in a newline, and its signer may or may not have taken that off.
+func (j *JWT) Secrets() [][]byte {
+	var keys [][]byte
+	for _, secret := range slices.Compact([]Secret{j.Secret.trimmed(), j.Secret}) {
+		if secret != "" {
+			keys = append(keys, []byte(secret))
+		}
+	}
+	return keys
 }
 
 // OIDC names the OpenID Connect provider whose access tokens may mint stream tokens. With no Issuer, none may.

@@ -1,18 +1,16 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // The bounds of a config file. The YAML parser's work grows with the square of
@@ -31,12 +29,11 @@ func parseDocument(name string, data []byte) (ast.Node, error) {
 	if len(data) > int(maxFileSize) {
 		return nil, fmt.Errorf("%s: larger than %s", name, maxFileSize)
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
-	if err != nil || bytes.IndexByte(text, 0) >= 0 {
-		return nil, fmt.Errorf("%s: not text: save it as UTF-8", name)
+	text, err := decodeText(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	// The lexer counts a CRLF after a comment as two lines.
-	tokens := lexer.Tokenize(string(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))))
+	tokens := lexer.Tokenize(string(text))
 	if at, cause := firstFault(tokens); at != nil {
 		return nil, fmt.Errorf("%s:%d: %s", name, at.Position.Line, cause)
 	}
@@ -98,6 +95,10 @@ func firstFault(tokens token.Tokens) (*token.Token, string) {
 			return t, fmt.Sprintf("text of more than %d bytes", maxText)
 		case t.Type == token.StringType && strings.ContainsRune(t.Value, '\u00a0'):
 			return t, "a no-break space, as in text pasted from a web page: type a plain space"
+		case t.Type == token.StringType && strings.IndexAny(t.Value, "“”‘’") == 0:
+			return t, `a curly quote, as a word processor types it: type a plain "`
+		case t.Type != token.CommentType && strings.ContainsRune(t.Value, utf8.RuneError):
+			return t, "a character that is not UTF-8: save the file as UTF-8"
 		}
 	}
 	return nil, ""

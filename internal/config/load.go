@@ -88,7 +88,7 @@ func Parse(name string, data []byte, overrides Overrides) (*Config, error) {
 		base = overrides.Policy
 		from.note("policy", "--policy", 0)
 	}
-	base = strings.ToLower(base)
+	base = strings.ToLower(strings.TrimSpace(base))
 	c, err := startFrom(base, from)
 	if err != nil {
 		return nil, err
@@ -129,8 +129,8 @@ func declaredBase(document ast.Node, name string, from origins) string {
 		return ""
 	}
 	for _, pair := range mapping.Values {
-		if key, _ := scalarText(pair.Key); key == "policy" {
-			from.note(key, name, lineOf(pair.Key))
+		if key, _ := scalarText(pair.Key); fieldKey(key) == "policy" {
+			from.note("policy", name, lineOf(pair.Key))
 			base, _ := scalarText(pair.Value)
 			return base
 		}

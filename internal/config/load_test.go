@@ -77,7 +77,9 @@ channels:
 func TestEncodings(t *testing.T) {
 	const text = "# limits\nnetwork: test # here\nsockets:\n  per_ip: 9\n"
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
-	for _, variant := range []string{"\uFEFF" + text, strings.ReplaceAll(text, "\n", "\r\n"), utf16, strings.TrimSpace(text)} {
+	for _, variant := range []string{"\uFEFF" + text, strings.ReplaceAll(text, "\n", "\r\n"), utf16, strings.TrimSpace(text),
+		strings.ReplaceAll(text, "\n", "\r"), "# caf\xe9\n" + text, "network: test\n\uFEFFsockets: {per_ip: 9}",
+	} {
 		if !reflect.DeepEqual(mustParse(t, variant), mustParse(t, text)) {
 			t.Errorf("%q was misread", variant)
 		}
@@ -144,6 +146,25 @@ func TestRefusalsNameLineAndCause(t *testing.T) {
 		"tls: {cert: a}":                              "f.yaml:1: tls.cert: needs its key",
 		"tokens: {jwt: {algorithms: [none]}}":         `got "none"`,
 		"tokens: {jwt: {algorithms: [HS256]}}":        "HS256 needs a secret",
+		"markets: [Z\xfcrich]":                        "f.yaml:1: a character that is not UTF-8",
+		"markets: [“BTC-USD”]":                        "f.yaml:1: a curly quote",
+		"sockets: {per_ip: 5.5}":                      `f.yaml:1: sockets.per_ip: got "5.5"`,
+		"sockets: {max_age: 1M}":                      `got "1M": want a duration`,
+		"history: {bytes: 0.5}":                       `got "0.5": want a size`,
+		"history: {bytes: NaN}":                       "want a size",
+		"Network: a\nnetwork: b":                      `f.yaml:2: "network" is given twice`,
+		"nats:\n  user: u\n  password: ${PASSWORD}":   "f.yaml:3: nats.password: holds ${…}, which is not expanded",
+		"trusted_hops: 1":                             "f.yaml:1: trusted_hops: needs trusted_proxies",
+		"forwarded_header: X-Real-IP":                 "want one of X-Forwarded-For, Forwarded",
+		"sockets: {drain_code: 1000}":                 "want 1012, or 1001",
+		"sockets: {transport: kqueue}":                `sockets.transport: got "kqueue"`,
+		"sockets: {subprotocols: [a/b]}":              "want an HTTP token",
+		"subjects: {refill: md.refill}":               "market (md) and refill (md.refill) overlap",
+		"nats: {tls_first: true}":                     "nats.tls_first: needs --nats",
+		"nats: {inbox_prefix: 'in.>'}":                `nats.inbox_prefix: got "in.>"`,
+		"nats: {jetstream_domain: a.b}":               `nats.jetstream_domain: got "a.b"`,
+		"tokens: {oidc: {issuer: 'https://id.test'}}": "needs tokens.oidc.audience",
+		"tokens: {oidc: {audience: a}}":               "needs tokens.oidc.issuer",
 		"network: a\n---\nnetwork: b":                 "f.yaml:3: a second YAML document",
 		"- a":                                         `f.yaml:1: want lines of "key: value"`,
 		"n\x00e\x00":                                  "not text",

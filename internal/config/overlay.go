@@ -139,6 +139,14 @@ func (o *overlay) applyList(node ast.Node, v reflect.Value, path string) error {
 		items = list.Values
 	} else if isBlank(node) {
 		return nil
+	} else if plain, ok := node.(*ast.StringNode); ok && plain.Token.Type == token.StringType {
+		// Commas without brackets, as a flag takes them.
+		items = nil
+		for text := range strings.SplitSeq(plain.Value, ",") {
+			if text = strings.TrimSpace(text); text != "" {
+				items = append(items, &ast.StringNode{Token: plain.Token, Value: text})
+			}
+		}
 	}
 	for i, item := range items {
 		itemPath := join(path, strconv.Itoa(i))
@@ -186,6 +194,9 @@ func (o *overlay) applyMapping(node ast.Node, v reflect.Value, path string) erro
 			if key = spelling(tiers, key); tiers[key] == nil && len(tiers) >= policy.MaxKinds {
 				return o.errorf(pair.Key, path, "more than %d tiers", policy.MaxKinds)
 			}
+		}
+		if v.Kind() == reflect.Struct {
+			key = fieldKey(key)
 		}
 		if seen[key] {
 			return o.errorf(pair.Key, path, "%q is given twice", key)
@@ -241,6 +252,11 @@ func (o *overlay) applyEntry(pair *ast.MappingValueNode, key string, v reflect.V
 	err = o.apply(value, entry, join(path, key))
 	v.SetMapIndex(index, entry)
 	return err
+}
+
+// fieldKey spells the key of a setting as the manual does, whatever its case, and with - for _ as its flag has.
+func fieldKey(key string) string {
+	return strings.ReplaceAll(strings.ToLower(key), "-", "_")
 }
 
 // spelling returns name as tiers already spells it: tier names match in any letter case.

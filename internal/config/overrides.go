@@ -2,7 +2,9 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
@@ -78,8 +80,10 @@ func (o *Overrides) apply(c *Config, from origins) error {
 		{"WSBROKER_NATS_PASSWORD", "nats.password", string(o.NATSPassword), (*string)(&c.NATS.Password)},
 		{"WSBROKER_JWT_SECRET", "tokens.jwt.secret", string(o.JWTSecret), (*string)(&c.Tokens.JWT.Secret)},
 	} {
-		if s.value != "" {
-			*s.setting = s.value
+		if value := strings.TrimSpace(s.value); value != "" {
+			if *s.setting = value; !strings.HasPrefix(s.source, "--") {
+				*s.setting = s.value // A secret is trimmed less.
+			}
 			from.note(s.path, s.source, 0)
 		}
 	}
@@ -95,11 +99,11 @@ func (o *Overrides) apply(c *Config, from origins) error {
 		c.TrustedHops = *o.TrustedHops
 		from.note("trusted_hops", "--trusted-hops", 0)
 	}
-	if urls := splitCommas(o.NATS); len(urls) > 0 {
+	if urls := splitList(o.NATS); len(urls) > 0 {
 		c.NATS.URLs = urls
 		from.note("nats.urls", "--nats", 0)
 	}
-	if proxies := splitCommas(o.TrustedProxies); len(proxies) > 0 {
+	if proxies := splitList(o.TrustedProxies); len(proxies) > 0 {
 		c.TrustedProxies = nil
 		for _, text := range proxies {
 			prefix, err := parsePrefix(text)
@@ -112,12 +116,7 @@ func (o *Overrides) apply(c *Config, from origins) error {
 	return nil
 }
 
-func splitCommas(lists []string) []string {
-	var items []string
-	for item := range strings.SplitSeq(strings.Join(lists, ","), ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
+// splitList takes items that are set apart by commas, spaces or lines.
+func splitList(lists []string) []string {
+	return slices.Collect(strings.FieldsFuncSeq(strings.Join(lists, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }))
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
@@ -20,6 +21,11 @@ func (Secret) String() string { return "(hidden)" }
 
 // GoString hides the secret from %#v.
 func (s Secret) GoString() string { return s.String() }
+
+// trimmed takes off what an editor or echo adds.
+func (s Secret) trimmed() Secret {
+	return Secret(strings.TrimRight(strings.TrimPrefix(string(s), "\uFEFF"), "\r\n"))
+}
 
 // Bytes is a size, written as 131072 or 128KiB.
 type Bytes int
@@ -38,13 +44,14 @@ var sizeUnits = map[string]Bytes{
 
 // Set reads a size as a config file writes it.
 func (b *Bytes) Set(text string) error {
-	suffix := strings.TrimLeft(text, "0123456789_")
-	n, err := strconv.Atoi(strings.ReplaceAll(strings.TrimSuffix(text, suffix), "_", ""))
-	unit, known := sizeUnits[strings.ToLower(strings.TrimSpace(suffix))]
-	if err != nil || !known || Bytes(n) > math.MaxInt/2/unit {
-		return errors.New("want a whole size such as 4096, 128KiB or 1MiB")
+	number := strings.TrimRightFunc(text, unicode.IsLetter)
+	unit, known := sizeUnits[strings.ToLower(text[len(number):])]
+	n, err := strconv.ParseFloat(strings.ReplaceAll(strings.TrimSpace(number), "_", ""), 64)
+	size := n * float64(unit)
+	if inRange := size >= 0 && size <= 1<<53; err != nil || !known || !inRange || unit == 1 && size != math.Trunc(size) {
+		return errors.New("want a size such as 4096, 128KiB or 1.5GiB")
 	}
-	*b = Bytes(n) * unit
+	*b = Bytes(math.Round(size))
 	return nil
 }
 
@@ -100,22 +107,26 @@ func setScalar(v reflect.Value, text string) error {
 		*target, err = parsePrefix(text)
 		return err
 	case *time.Duration:
-		if *target, err = time.ParseDuration(text); err != nil || *target < 0 || *target > 365*24*time.Hour {
+		if *target, err = policy.ParseDuration(text); err != nil || *target < 0 || *target > 365*24*time.Hour {
 			return errors.New("want a duration with its unit, such as 500ms, 10s or 2m, of at most a year")
 		}
 	case *int:
-		if *target, err = strconv.Atoi(strings.ReplaceAll(text, "_", "")); err != nil || *target < 0 || *target > policy.MaxFigure {
+		var ok bool
+		if *target, ok = policy.ParseFigure(text); !ok {
 			return errors.New("want a whole number, not negative and at most 1000000000")
 		}
 	case *bool:
-		switch strings.ToLower(text) {
-		case "true", "yes", "on":
-			*target = true
-		case "false", "no", "off":
-			*target = false
-		default:
-			return errors.New("want true or false")
-		}
+		*target, err = parseSwitch(text)
 	}
-	return nil
+	return err
+}
+
+func parseSwitch(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, errors.New("want true or false")
 }

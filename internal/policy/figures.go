@@ -6,10 +6,30 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
 )
 
 // MaxFigure bounds every count, so that products of figures cannot overflow.
 const MaxFigure = 1_000_000_000
+
+// ParseFigure reads a whole number from 0 to MaxFigure, however it is spelt: 1000, 1_000, 1000.0 or 1e3.
+func ParseFigure(text string) (int, bool) {
+	n, ok := frames.ParseWhole(strings.ReplaceAll(strings.TrimPrefix(text, "+"), "_", ""))
+	if !ok || n > MaxFigure {
+		return 0, false
+	}
+	return int(n), true
+}
+
+// ParseDuration also reads "10 s" and "10S". It refuses "1M", which could be a month.
+func ParseDuration(text string) (time.Duration, error) {
+	text = strings.ReplaceAll(text, " ", "")
+	if !strings.HasSuffix(text, "M") {
+		text = strings.ToLower(text)
+	}
+	return time.ParseDuration(text)
+}
 
 // A Limit is a positive count, or Unlimited.
 type Limit int
@@ -38,8 +58,8 @@ func (l *Limit) Set(text string) error {
 		*l = Unlimited
 		return nil
 	}
-	n, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))
-	if err != nil || n < 1 || n > MaxFigure {
+	n, ok := ParseFigure(text)
+	if !ok || n < 1 {
 		return errors.New(`want a whole number from 1 to 1000000000, or "unlimited"`)
 	}
 	*l = Limit(n)
@@ -71,7 +91,7 @@ func (p Period) String() string { return time.Duration(p).String() }
 
 // Set reads a period as a config file writes it.
 func (p *Period) Set(text string) error {
-	d, err := time.ParseDuration(text)
+	d, err := ParseDuration(text)
 	if err != nil || d < time.Millisecond || d > MaxPeriod {
 		return errors.New("want a duration with its unit, such as 60s or 10m, from 1ms to 744h")
 	}
@@ -104,7 +124,7 @@ func (r Rate) String() string {
 // Set reads a rate as a config file writes it.
 func (r *Rate) Set(text string) error {
 	count, per, _ := strings.Cut(strings.ReplaceAll(text, " ", ""), "/")
-	if per == "s" || per == "m" || per == "h" {
+	if len(per) == 1 && strings.Contains("smhSH", per) {
 		per = "1" + per
 	}
 	tokens, err := strconv.ParseFloat(strings.ReplaceAll(count, "_", ""), 64)

@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 )
 
-// The longest names, in bytes.
+// The longest names, in characters.
 const (
 	MaxAccountLength = 128
 	MaxMarketLength  = 64
@@ -16,12 +16,12 @@ const (
 const NameAlphabet = "letters, digits and -_./:@+=|"
 
 // MarketRule describes, for error messages, what ValidMarket accepts.
-const MarketRule = "want 1 to 64 bytes of printable UTF-8, with no space, * or >"
+const MarketRule = "want 1 to 64 printable characters of UTF-8, with no space, * or >"
 
 // ValidMarket reports whether name can be a market. Such a name may hold quotes,
 // backslashes and dots anywhere: escape it in JSON, and spell it for a subject.
 func ValidMarket(name string) bool {
-	return name != "" && len(name) <= MaxMarketLength && utf8.ValidString(name) &&
+	return name != "" && utf8.RuneCountInString(name) <= MaxMarketLength && utf8.ValidString(name) &&
 		!strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) || r == ' ' || r == '*' || r == '>' })
 }
 

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
 )
 
 const (
 	stalled     = "wsbroker_stalled_sockets"
+	queueBytes  = "wsbroker_queue_bytes"
 	payloadSize = 10_000
 )
 
@@ -61,26 +63,63 @@ func TestASlowReaderGetsANoticeAtTheLossAndTheNewestValue(t *testing.T) {
 }
 
 func TestStalledSocketsLevelOffAndAreClosed(t *testing.T) {
-	b := brokertest.Start(t, "sockets: {per_ip: unlimited, upgrade_rate: unlimited, stall_timeout: 3s, close_timeout: 20s}")
+	t.Parallel()
+	const count, backlog = 30, 1 << 20
+	const settings = "sockets: {per_ip: unlimited, upgrade_rate: unlimited, close_timeout: 40s, stall_timeout: %s}"
+	b := brokertest.Start(t, fmt.Sprintf(settings, "5m"))
 	var readers []*brokertest.Socket
-	for range 100 {
+	for range count {
 		s := b.Connect("stalled", "Unlimited")
 		s.Subscribe("trades", "A")
 		readers = append(readers, s)
 	}
 	healthy := b.Connect("healthy", "")
 	head := healthy.Subscribe("trades", "A").SeqAtJoin
-	pump(t, b, healthy, &head, 600)
-	for _, view := range viewAccount(b, "stalled").Sockets {
-		if view.BacklogBytes > 1<<20+21*payloadSize {
-			t.Fatalf("a backlog of %d bytes", view.BacklogBytes)
+	for range 2 {
+		pump(t, b, healthy, &head, 400)
+		views := viewAccount(b, "stalled").Sockets
+		if len(views) != count || b.Metric(stalled) < count {
+			t.Fatalf("%d sockets are open, and %v stalled", len(views), b.Metric(stalled))
+		}
+		for _, view := range views {
+			if view.BacklogBytes < backlog/2 || view.BacklogBytes > backlog+21*payloadSize {
+				t.Fatalf("a backlog of %d bytes", view.BacklogBytes)
+			}
+		}
+		if held := b.Metric(queueBytes); held < backlog/2 || held > count*2*backlog {
+			t.Fatalf("the queues are counted as %v bytes", held)
 		}
 	}
-	b.AwaitMetric(`wsbroker_closes_total{reason="slow_consumer"}`, 100)
+
+	b.Reload(fmt.Sprintf(settings, "1s"))
+	b.AwaitMetric(`wsbroker_closes_total{reason="slow_consumer"}`, count)
 	b.AwaitMetric(subscriptions, 1)
 	pump(t, b, healthy, &head, 20)
-	for _, s := range readers[:10] {
+	for _, s := range readers {
 		s.ExpectClose(1008, "slow_consumer")
+	}
+	b.AwaitMetric(queueBytes, 0)
+}
+
+// The client never answers a ping, as if each were still behind the events.
+func TestASocketThatIsTakingEventsIsNotIdle(t *testing.T) {
+	t.Parallel()
+	const idleTimeout = time.Second
+	b := brokertest.Start(t, fmt.Sprintf("sockets: {ping_interval: 100ms, idle_timeout: %v}", idleTimeout))
+	r := b.ConnectRaw("alice", "")
+	r.Send(brokertest.Masked(brokertest.Text, brokertest.Request("subscribe", "trades", "A", "")))
+	b.AwaitMetric(subscriptions, 1)
+	for began := time.Now(); time.Since(began) < 2*idleTimeout; time.Sleep(10 * time.Millisecond) {
+		b.Publish("md.trades.A", padded(0, payloadSize))
+		if first, payload, err := r.Receive(); err != nil || first == brokertest.Close {
+			t.Fatalf("closed while reading: %q, %v", payload, err)
+		}
+	}
+	if open := b.Metric(sockets); open != 1 {
+		t.Fatal("closed while reading")
+	}
+	if got := r.Closed(); got != "1001 idle_timeout" {
+		t.Errorf("once the events stopped, got %s", got)
 	}
 }
 

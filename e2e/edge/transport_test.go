@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
 	"github.com/wsbroker/wsbroker/internal/config"
+	"github.com/wsbroker/wsbroker/internal/transport"
 )
 
 // newCertificate writes a self-signed certificate for loopback, over any that is in dir.
@@ -135,4 +137,46 @@ func TestOneIPCannotHoldEveryDescriptorWithoutUpgrading(t *testing.T) {
 		_ = connection.Close()
 	}
 	b.Connect("alice", "").ExpectNothing()
+}
+
+func TestEachTransportCanBeForcedAndSaysSo(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []transport.Mode{transport.IOUring, transport.Epoll, transport.Portable} {
+		t.Run(string(mode), func(t *testing.T) {
+			probe, err := transport.New(transport.Config{Mode: mode})
+			if err != nil {
+				t.Skip(err)
+			}
+			probe.Close()
+			b := startTLS(t, fmt.Sprintf("sockets: {transport: %s}", mode))
+			s := b.Connect("alice", "")
+			head := s.Subscribe("trades", "A").SeqAtJoin
+			pump(t, b, s, &head, 20)
+			if b.Metric(fmt.Sprintf(`wsbroker_transport_info{transport=%q}`, mode)) != 1 || !strings.Contains(b.Log(), fmt.Sprintf(`"transport":%q`, mode)) {
+				t.Error("the metric or the log does not name it")
+			}
+		})
+	}
+}
+
+func TestAConnectionLeftIdleAfterARefusalIsClosed(t *testing.T) {
+	t.Parallel()
+	r, response := brokertest.Start(t, "").DialRaw(brokertest.Handshake("not-a-token"))
+	expectRefusal(t, response, http.StatusUnauthorized, "ws_token_invalid")
+	if err := r.SetReadDeadline(time.Now().Add(30 * time.Second)); err != nil {
+		t.Fatal(err)
+	}
+	if _, _, err := r.Receive(); !errors.Is(err, io.EOF) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestBadTextInAFirstFragmentIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
+	const firstFragment = 0x01
+	r := brokertest.Start(t, "").ConnectRaw("alice", "")
+	r.Send(brokertest.Masked(firstFragment, "\xff"))
+	if got := r.Closed(); got != "1007 invalid_utf8" {
+		t.Errorf("got %s", got)
+	}
 }

@@ -33,7 +33,7 @@ func TestAFloodOfThreeReplicasGetsOneBudget(t *testing.T) {
 	began := time.Now()
 	for i := range 9 {
 		flood.Go(func() {
-			for time.Since(began) < 10*time.Second {
+			for time.Since(began) < 5*time.Second {
 				if charge(replicas[i%3], `"account":"alice","operation":"POST /orders"`).Status == 200 {
 					passed.Add(1)
 				} else {
@@ -46,12 +46,13 @@ func TestAFloodOfThreeReplicasGetsOneBudget(t *testing.T) {
 	flood.Wait()
 	budget := 20 + 20*time.Since(began).Seconds()
 	t.Logf("%d passed and %d were refused, with a budget of %.1f", passed.Load(), refused.Load(), budget)
-	if passed.Load() <= 20 || refused.Load() == 0 || float64(passed.Load()) > 1.1*budget {
-		t.Fail()
+	if share := float64(passed.Load()) / budget; share < 0.8 || share > 1.1 || refused.Load() == 0 {
+		t.Errorf("%.0f%% of the budget passed, want 80 to 110", 100*share)
 	}
 }
 
 func TestAPacedClientIsNotRefusedOnAnyReplica(t *testing.T) {
+	t.Parallel()
 	replicas, _ := startReplicas(t, "")
 	// The whole bucket on one replica, then its refill across all three.
 	for i := range 50 {
@@ -65,6 +66,7 @@ func TestAPacedClientIsNotRefusedOnAnyReplica(t *testing.T) {
 }
 
 func TestACutOffReplicaMetersCancelsAlone(t *testing.T) {
+	t.Parallel()
 	replicas, link := startReplicas(t, slowed("cancel"))
 	cancel := func(b *brokertest.Broker) int {
 		return charge(b, `"account":"alice","operation":"DELETE /orders"`).Status

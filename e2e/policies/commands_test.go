@@ -20,6 +20,7 @@ budgets: {write: {capacity: 40, refill: 1/h}}
 `
 
 func TestCommandsLeaveInOrderWithTheSocketsIdentity(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, trading)
 	serve(b, "cmd.>", func(m *nats.Msg) {
 		_ = m.Respond(fmt.Appendf(nil, `["%s %s %s",%s]`, m.Subject, m.Header.Get("Wsbroker-Account"), m.Header.Get("Wsbroker-Tier"), m.Data))
@@ -35,6 +36,7 @@ func TestCommandsLeaveInOrderWithTheSocketsIdentity(t *testing.T) {
 }
 
 func TestStuckAndExhaustedOrdersNeverHoldUpACancel(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, trading+"backend: {timeout: 1m}")
 	stuck := make(chan *nats.Msg, 64)
 	serve(b, "cmd.order.place", func(m *nats.Msg) { stuck <- m })
@@ -60,6 +62,7 @@ func TestStuckAndExhaustedOrdersNeverHoldUpACancel(t *testing.T) {
 }
 
 func TestBackendFailures(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, trading)
 	s := b.Connect("alice", "")
 	s.Send(request(1, "order.place", "{}"))
@@ -97,6 +100,7 @@ func TestBackendFailures(t *testing.T) {
 }
 
 func TestACommandIsNotKeptThroughAnOutage(t *testing.T) {
+	t.Parallel()
 	link := natstest.NewLink(t, natstest.Start(t, 1).URLs()[0])
 	b := brokertest.Start(t, trading, func(o *config.Overrides) { o.NATS = []string{link.URL()} })
 	b.AwaitReady()
@@ -116,6 +120,7 @@ func TestACommandIsNotKeptThroughAnOutage(t *testing.T) {
 }
 
 func TestOnlyDeclaredMethodsOfAuthenticatedSocketsReachNATS(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, trading+"anonymous: Member")
 	seen := make(chan string, 16)
 	serve(b, "cmd.>", func(m *nats.Msg) { seen <- m.Subject; echo(m) })

@@ -26,7 +26,7 @@ func slowed(budgets ...string) string {
 
 // awaitRoomIn waits, if it must, until a test has time to finish within one fixed window.
 func awaitRoomIn(window time.Duration) {
-	if left := time.Until(time.Now().Truncate(window).Add(window)); left < 10*time.Second {
+	if left := time.Until(time.Now().Truncate(window).Add(window)); left < 5*time.Second {
 		time.Sleep(left)
 	}
 }

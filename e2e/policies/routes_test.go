@@ -18,6 +18,7 @@ type requestStatus struct {
 }
 
 func TestTokensAndTheGatewayShareTheRequestBudget(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, slowed("request", "key"))
 	key := b.NewKey("alice")
 	equal(t, b.Signed(key, "GET", "/account/rate-limit").Body, `{"tier":"pro","limit":20,"remaining":20,"reset_at_ms":0}`)
@@ -55,6 +56,7 @@ func TestTokensAndTheGatewayShareTheRequestBudget(t *testing.T) {
 }
 
 func TestAKeyKeepsItsOwnRateThroughATierChange(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "")
 	plain := b.NewKey("alice")
 	fast := brokertest.Decode[brokertest.Key](t, b.MustAdmin("POST", "/admin/keys", `{"account":"alice","request_rate":500}`))
@@ -75,6 +77,7 @@ func TestAKeyKeepsItsOwnRateThroughATierChange(t *testing.T) {
 }
 
 func TestFailedSignaturesAreChargedToTheIP(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "trusted_proxies: 127.0.0.1\nbudgets: {ip: {refill: 1/h, unresolved: {refill: 1/h}}}")
 	key := b.NewKey("alice")
 	from := func(ip string, key brokertest.Key) brokertest.Response {
@@ -95,6 +98,7 @@ func TestFailedSignaturesAreChargedToTheIP(t *testing.T) {
 }
 
 func TestLimitsListsWhatBindsTheCaller(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, slowed("order"))
 	b.Connect("alice", "").Subscribe("trades", "A")
 	charge(b, `"account":"alice","operation":"POST /orders/batch","items":80`)
@@ -107,6 +111,7 @@ func TestLimitsListsWhatBindsTheCaller(t *testing.T) {
 }
 
 func TestBadCharges(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "")
 	for fields, want := range map[string]string{
 		`"account":"a"`:                                                  "operation is missing",
@@ -115,6 +120,11 @@ func TestBadCharges(t *testing.T) {
 		`"account":"a","operation":"x","items":-1`:                       "negative",
 		`"account":"a","operation":"x","market":"\r\n"`:                  "market must be",
 		`"account":"a","operation":"x","tier":"Gold"`:                    "no tier",
+		`"account":"a","operation":"x","items":1.5`:                      "items must be a whole number",
+		`"account":"a","operation":"x","hold_ms":0`:                      "hold_ms must be",
+		`"account":"a","operation":"x","check":true,"surcharge":1`:       "at most one of",
+		`"account":"a","operation":"x","request_rate":5`:                 "needs a key of the venue's own",
+		`"account":"a","operation":"x","key":"k","request_rate":0`:       "request_rate must be from 1",
 		`"key":"theirs","operation":"x"`:                                 "needs its account",
 		`"account":"a","operation":"x","key":"` + b.NewKey("b").ID + `"`: "another account",
 	} {

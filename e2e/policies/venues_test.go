@@ -13,6 +13,7 @@ import (
 )
 
 func TestNexusSocketIsFreeAndReadOnly(t *testing.T) {
+	t.Parallel()
 	s := brokertest.Start(t, "").Connect("alice", "")
 	equal(t, left(t, s.Subscribe("trades", "A")), "free")
 	s.Send(request(1, "order.place", "{}"))
@@ -20,6 +21,7 @@ func TestNexusSocketIsFreeAndReadOnly(t *testing.T) {
 }
 
 func TestUDXMemberSharesOneBucketOverRESTAndSockets(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "policy: udx\nmembers: {acme: [alice, bob]}\n"+slowed("read"))
 	alice, bob := b.Connect("alice", ""), b.Connect("bob", "")
 	alice.Send(subscribeTo("trades", 50))
@@ -42,6 +44,7 @@ func TestUDXMemberSharesOneBucketOverRESTAndSockets(t *testing.T) {
 }
 
 func TestWaitingAsToldSucceeds(t *testing.T) {
+	t.Parallel()
 	s := brokertest.Start(t, "policy: udx\nbudgets: {read: {capacity: 1, refill: 4/s}}").Connect("alice", "")
 	for i, refusals := 0, 0; refusals < 3; i++ {
 		subscribe := brokertest.Request("subscribe", "trades", fmt.Sprint("M", i), "")
@@ -56,6 +59,7 @@ func TestWaitingAsToldSucceeds(t *testing.T) {
 }
 
 func TestHypercallWindowsAreSharedWithREST(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "policy: hypercall")
 	serve(b, "cmd.>", echo)
 	s := b.Connect("alice", "")
@@ -81,6 +85,7 @@ func TestHypercallWindowsAreSharedWithREST(t *testing.T) {
 }
 
 func TestOneHypercallAccountCannotSpendEverybodysCancels(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "policy: hypercall")
 	serve(b, "cmd.>", echo)
 	awaitRoomIn(time.Minute)
@@ -91,6 +96,7 @@ func TestOneHypercallAccountCannotSpendEverybodysCancels(t *testing.T) {
 }
 
 func TestNovigChargesUpgradesChannelsAndEvents(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "policy: novig\nmarket_groups: {FINAL: [M0, M1, M2]}\n"+slowed("stream"))
 	s, upgrade := b.Dial(b.Token("alice", ""), nil)
 	equal(t, upgrade.Header.Get("X-RateLimit-Remaining"), "480")
@@ -123,6 +129,7 @@ func TestNovigChargesUpgradesChannelsAndEvents(t *testing.T) {
 }
 
 func TestNovigCountsAMarketOnceOnAnyNumberOfChannels(t *testing.T) {
+	t.Parallel()
 	const free = "policy: novig\nmarket_groups: {FINAL: [M2047, M2048]}\nbudgets: {stream: {capacity: unlimited}}\n"
 	b := brokertest.Start(t, free)
 	s := b.Connect("alice", "")
@@ -144,6 +151,7 @@ func TestNovigCountsAMarketOnceOnAnyNumberOfChannels(t *testing.T) {
 }
 
 func TestKrakenCountersArePerMarketAndTakeSurcharges(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "policy: kraken\ntiers: {starter: {budgets: {trading: {refill: 1/h}, counter: {refill: 1/h}}}}\n"+slowed("public"))
 	serve(b, "cmd.order.place", echo)
 	serve(b, "cmd.order.cancel", func(m *nats.Msg) {
@@ -173,6 +181,7 @@ func TestKrakenCountersArePerMarketAndTakeSurcharges(t *testing.T) {
 }
 
 func TestBudgetsFollowAReload(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "")
 	s := b.Connect("alice", "")
 	const priced = "costs: {subscribe: {own: 2}}\nbudgets: {own: {scope: socket, refill: 1/h, capacity: %d}}"

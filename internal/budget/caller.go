@@ -101,7 +101,7 @@ func (c *Caller) plan(room *[policy.MaxBudgets]draw, op policy.Operation, items 
 	n := 0
 	for i := range op.Parts {
 		part, d := &op.Parts[i], &room[n]
-		if budget := c.Tier.Budget(part.Budget); budget == nil || !c.resolve(budget, d) || inherits(budget, &d.key) {
+		if budget := c.Tier.Budget(part.Budget); budget == nil || !c.resolve(budget, d) || redundant(budget, &d.key) {
 			continue
 		}
 		// A tier may send two parts to one budget.

@@ -176,7 +176,7 @@ func (e *exchange) repeatLevels(s *shard) (records int) {
 	return records
 }
 
-// inherits reports a budget that only repeats the ceiling which the ledger already holds the caller's account to.
-func inherits(b *policy.Budget, k *key) bool {
+// redundant reports a budget that a lone account cannot reach, since the ledger holds it to its own ceiling.
+func redundant(b *policy.Budget, k *key) bool {
 	return b.FromTier && k.Scope == policy.ScopeAccount
 }

@@ -175,7 +175,7 @@ func TestAStandingRecordCarriesNoTokens(t *testing.T) {
 }
 
 func TestAMembersSocketsShareOneCeilingOfSubscriptions(t *testing.T) {
-	p, m := load(t, "policy: udx\nmembers: {acme: [alice, bob]}"), NewMeter()
+	p, m := load(t, "policy: udx\nmembers: {acme: [alice, bob]}\nbudgets: {member_subscriptions: {account_ceilings: 1}}"), NewMeter()
 	seatOf := func(account string) (ledger.Seat, *countingSeat) {
 		inner := &countingSeat{}
 		return m.Seat(inner, func() Caller { return Caller{Policy: p, Tier: p.FirstTier(), Account: account} }), inner

@@ -62,6 +62,15 @@ func TestUDXShowsAStrangerNoBucket(t *testing.T) {
 	c.expect(t, "GET /markets", 0, 30, "read")
 }
 
+func TestUDXCapsAMemberAtTheSubscriptionsOfTwoAccounts(t *testing.T) {
+	for own, want := range map[string]int{"50": 100, "4000": 8000} {
+		p := load(t, "policy: udx\ntiers: {member: {account_subscriptions: "+own+"}}")
+		if got := p.FirstTier().Budget("member_subscriptions").Capacity; int(got) != want {
+			t.Errorf("%d for accounts of %s", got, own)
+		}
+	}
+}
+
 func TestUDXCapsAMembersCommandsInFlight(t *testing.T) {
 	c := newClient(load(t, "policy: udx\nmembers: {acme: [alice, bob]}"), "")
 	var first Result

@@ -89,11 +89,13 @@ const (
 
 // A Budget is an allowance that operations spend.
 type Budget struct {
-	Name       string `yaml:"-"`
-	Scope      Scope  `yaml:"scope"`
-	Size       `yaml:",inline"`
-	Holds      Holds      `yaml:"holds,omitempty"`
-	Unresolved Unresolved `yaml:"unresolved,omitempty"`
+	Name  string `yaml:"-"`
+	Scope Scope  `yaml:"scope"`
+	Size  `yaml:",inline"`
+	Holds Holds `yaml:"holds,omitempty"`
+	// AccountCeilings sizes a budget of subscriptions that has no capacity, in multiples of the tier's account_subscriptions.
+	AccountCeilings Count      `yaml:"account_ceilings,omitempty"`
+	Unresolved      Unresolved `yaml:"unresolved,omitempty"`
 	// KeyRate lets the request rate that an API key was created with replace the size.
 	KeyRate bool `yaml:"key_rate,omitempty"`
 	// RefuseOversize refuses a weight above the capacity, which is otherwise charged as the capacity.
@@ -102,7 +104,7 @@ type Budget struct {
 	// ProblemType makes the refusal that a gateway relays a problem document (RFC 9457) of this type.
 	ProblemType string `yaml:"problem_type,omitempty"`
 
-	// Set on a tier's copy. FromTier says that Capacity is the tier's account_subscriptions.
+	// Set on a tier's copy. FromTier says that Capacity comes from AccountCeilings.
 	FromTier bool     `yaml:"-"`
 	Answers  *Answers `yaml:"-"`
 }
@@ -176,6 +178,7 @@ func (p *Policy) compileBudgets(ps *Problems) {
 		p.Budgets[name] = budget
 		ps.Require(ValidWord(name), path, "bad name: %s", WordRule)
 		ps.Require(slices.Contains([]Holds{"", HoldsCalls, HoldsSubscriptions}, budget.Holds), path+".holds", "want calls or subscriptions")
+		ps.Require(budget.AccountCeilings == 0 || budget.Holds == HoldsSubscriptions, path+".account_ceilings", "needs holds: subscriptions")
 		ps.Require(budget.Holds == "" || !budget.KeyRate, path+".key_rate", "is a rate, and the budget holds %s", budget.Holds)
 		ps.Require(budget.Holds != HoldsSubscriptions || !budget.Scope.ByMarket(), path+".scope", "subscriptions are not counted by market")
 		ps.Require(budget.Unresolved.Pool == "" || ValidWord(budget.Unresolved.Pool), path+".unresolved.pool", "bad name: %s", WordRule)
@@ -201,8 +204,11 @@ func (p *Policy) compileTierBudgets(ps *Problems, tier *Tier) {
 		budget := p.Budgets[name]
 		budget.Name, budget.Size = name, budget.with(tier.Budgets[name].Size)
 		budget.Answers = &p.Answers
-		if budget.Holds == HoldsSubscriptions && budget.Capacity == 0 {
+		if budget.AccountCeilings != 0 && budget.Capacity == 0 {
 			budget.Capacity, budget.FromTier = tier.AccountSubscriptions, true
+			if budget.Capacity != Unlimited {
+				budget.Capacity *= Limit(budget.AccountCeilings)
+			}
 		}
 		if tier.Budgets[name].Use != "" || budget.Capacity == Unlimited {
 			continue

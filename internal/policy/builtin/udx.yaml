@@ -30,9 +30,9 @@ budgets:
   write: {scope: member, capacity: 20, refill: 20/s, problem_type: *member}
   cancel: {scope: member, capacity: 20, refill: 20/s, problem_type: *member}
   # The venue also caps what a member holds at once, and gives no figures. Ours are
-  # what one account may hold: its tier's account_subscriptions, and 32 commands
-  # on each of 5 sockets. Stuck orders leave room for cancels.
-  member_subscriptions: {scope: member, holds: subscriptions}
+  # the subscriptions of two full accounts, and 32 commands on each of 5 sockets.
+  # Stuck orders leave room for cancels.
+  member_subscriptions: {scope: member, holds: subscriptions, account_ceilings: 2}
   writes_in_flight: {scope: member, holds: calls, capacity: 160}
   cancels_in_flight: {scope: member, holds: calls, capacity: 160}
   # Calls with no valid signature, whose answers show no bucket. The figures are

@@ -128,6 +128,18 @@ func TestATakenPortNamesTheFlagThatMovesIt(t *testing.T) {
 	}
 }
 
+func TestVariablesFromComposeAndEchoStartABroker(t *testing.T) {
+	t.Parallel()
+	options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, Username: "edge", Password: "hunter2"}
+	variables := []string{
+		"WSBROKER_NATS=" + natstest.Run(t, options).ClientURL() + "\r", "WSBROKER_NATS_USER=edge\n", "WSBROKER_NATS_PASSWORD=hunter2\n",
+		"WSBROKER_CLUSTER=", "WSBROKER_CONFIG=", "WSBROKER_TRUSTED_HOPS=", "WSBROKER_DATA_DIR=",
+	}
+	broker := brokertest.Run(t, t.TempDir(), variables, append([]string{"serve"}, freePorts...)...).Ready()
+	// An empty variable does not hide the one that stands in for it.
+	expectSuccess(t, brokertest.Run(t, t.TempDir(), []string{"WSBROKER_ADMIN=", "WSBROKER_ADMIN_LISTEN=" + broker.AdminURL + "\n"}, "health"))
+}
+
 func TestABadFileStopsTheStartWithItsLine(t *testing.T) {
 	expectFailure(t, serve(t, t.TempDir(), "network: test\nsockets:\n  per_ipp: 5\n"), "wsbroker.yaml:3")
 }

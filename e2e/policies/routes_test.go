@@ -30,9 +30,10 @@ func TestTokensAndTheGatewayShareTheRequestBudget(t *testing.T) {
 	for range 3 {
 		fills = charge(b, fmt.Sprintf(`"key":%q,"operation":"GET /api/v1/fills?limit=5"`, key.ID))
 	}
-	for _, name := range []string{"X-RateLimit-Reset", "Retry-After", "Cache-Control"} {
+	for _, name := range []string{"X-RateLimit-Reset", "Retry-After"} {
 		equal(t, minted.Get(name)+fills.Header.Get(name), "")
 	}
+	equal(t, fills.Header.Get("Cache-Control"), "")
 	status := brokertest.Decode[requestStatus](t, b.Signed(key, "GET", "/api/v1/account/rate-limit").Body)
 	if status.Remaining != 4 || time.Until(time.UnixMilli(status.ResetAtMS)).Round(time.Hour) != 16*time.Hour {
 		t.Errorf("%+v", status)

@@ -110,7 +110,7 @@ const ledgerWrites = "wsbroker_ledger_writes_total"
 func (l *lab) storm(ctx context.Context, t *table, row string, s *site) error {
 	scenario := l.scenario("storm")
 	scenario.Plan.Duration = l.Step
-	fleet, err := load.Open(ctx, s.target, scenario.Shape)
+	fleet, err := load.Open(ctx, s.target, scenario.Traffic())
 	if err != nil {
 		return err
 	}

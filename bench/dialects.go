@@ -12,7 +12,7 @@ import (
 // centrifugoDialect is Centrifugo's JSON client protocol, in which a message holds one reply a line.
 type centrifugoDialect struct{}
 
-func (centrifugoDialect) Query(context.Context, int, string) (string, error) { return "", nil }
+func (centrifugoDialect) Query(context.Context, int, load.Identity) (string, error) { return "", nil }
 
 func (centrifugoDialect) Subscribe(cursors []load.Cursor) [][]byte {
 	commands := []byte(`{"id":1,"connect":{}}`)
@@ -51,7 +51,7 @@ func (centrifugoDialect) Decode(message []byte, c *load.Client) {
 // natsDialect is the NATS protocol. The server ends a WebSocket message only where an operation ends.
 type natsDialect struct{}
 
-func (natsDialect) Query(context.Context, int, string) (string, error) { return "", nil }
+func (natsDialect) Query(context.Context, int, load.Identity) (string, error) { return "", nil }
 
 // Subscribe follows each SUB with a PING, whose PONG stands for the ack.
 func (natsDialect) Subscribe(cursors []load.Cursor) [][]byte {

@@ -90,7 +90,7 @@ func (l *lab) runWorkload(ctx context.Context, t *table, name, workload string) 
 // throughput records the most deliveries a second that keep the scenario's bound.
 func (l *lab) throughput(ctx context.Context, t trial) error {
 	s := t.scenario
-	fleet, err := load.Open(ctx, t.server.target, s.Shape)
+	fleet, err := load.Open(ctx, t.server.target, s.Traffic())
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ func (l *lab) steps(n float64) time.Duration { return time.Duration(n * float64(
 
 // runSteps runs a trial at its scenario's own rate, and returns the result of the steps that follow the warm-up.
 func (l *lab) runSteps(ctx context.Context, t trial, warmUp, measured float64) (*load.Result, error) {
-	fleet, err := load.Open(ctx, t.server.target, t.scenario.Shape)
+	fleet, err := load.Open(ctx, t.server.target, t.scenario.Traffic())
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func (l *lab) runSteps(ctx context.Context, t trial, warmUp, measured float64) (
 
 // runOnce connects, runs the plan and disconnects. A run that does not pass is an error.
 func runOnce(ctx context.Context, target load.Target, s load.Scenario) (*load.Result, error) {
-	fleet, err := load.Open(ctx, target, s.Shape)
+	fleet, err := load.Open(ctx, target, s.Traffic())
 	if err != nil {
 		return nil, err
 	}

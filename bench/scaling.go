@@ -40,7 +40,7 @@ func (l *lab) socketCost(ctx context.Context, t *table, row string, sockets int)
 	}
 	defer s.stop()
 	wide := l.scenario("wide").WithSockets(sockets)
-	fleet, err := load.Open(ctx, s.target, wide.Shape)
+	fleet, err := load.Open(ctx, s.target, wide.Traffic())
 	if err != nil {
 		return err
 	}

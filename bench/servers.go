@@ -64,7 +64,7 @@ const subjectPrefix = "md.trades."
 
 func newServer(pid int, stop func(), url string, dialect load.Dialect, nats string) *server {
 	return &server{pid: pid, stop: stop, target: load.Target{
-		URLs: []string{url}, Dialect: dialect, Sources: load.LoopbackSources(), NATS: nats, Subject: subjectPrefix,
+		URLs: []string{url}, Dialect: dialect, Sources: load.LoopbackSources(), NATS: nats,
 		Usage: func(context.Context) (load.Usage, error) { return processUsage(pid) },
 	}}
 }
@@ -95,14 +95,7 @@ func (l *lab) startBroker(ctx context.Context, setup brokerSetup) (*server, erro
 	if setup.tls {
 		flags = append(flags, "--tls-cert", l.keyPair, "--tls-key", l.keyPair)
 	}
-	if setup.config != "" {
-		config, err := l.write(".yaml", setup.config)
-		if err != nil {
-			return nil, err
-		}
-		flags = append(flags, "--config", config)
-	}
-	child, err := load.StartChild(ctx, []string{"taskset", "-c", cmp.Or(setup.cpus, l.ServerCPU), cmp.Or(setup.path, l.wsbrokerPath())}, flags...)
+	child, err := load.StartChild(ctx, []string{"taskset", "-c", cmp.Or(setup.cpus, l.ServerCPU), cmp.Or(setup.path, l.wsbrokerPath())}, []byte(setup.config), flags...)
 	if err != nil {
 		return nil, err
 	}

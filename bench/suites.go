@@ -95,7 +95,7 @@ func (l *lab) hold(ctx context.Context, _ *table) error {
 	}
 	defer s.stop()
 	scenario := l.scenario(w.scenario)
-	fleet, err := load.Open(ctx, s.target, scenario.Shape)
+	fleet, err := load.Open(ctx, s.target, scenario.Traffic())
 	if err != nil {
 		return err
 	}

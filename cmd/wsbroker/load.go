@@ -11,13 +11,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/alecthomas/kong"
 	"golang.org/x/term"
 
 	"github.com/wsbroker/wsbroker/internal/load"
 )
 
 type loadCmd struct {
-	Scenario string `arg:"" optional:"" default:"quick" enum:"quick,firehose,mix,wide,idle,calm,ingest,storm,churn,hostile" help:"One of ${enum} (default ${default})."`
+	Name     string `arg:"" optional:"" name:"scenario" help:"One of quick (default), firehose, mix, wide, idle, calm, ingest, book, storm, churn and hostile; or a scenario file."`
+	Scenario string `placeholder:"FILE" help:"A YAML file that describes your own traffic, or a built-in name."`
+	Check    bool   `help:"Print what the scenario would do, and do nothing."`
 
 	Sockets       *int           `group:"Changes to the scenario" placeholder:"N" help:"Clients."`
 	Markets       *int           `group:"Changes to the scenario" placeholder:"N" help:"Markets."`
@@ -36,9 +39,9 @@ type loadCmd struct {
 }
 
 func (loadCmd) Help() string {
-	return `Clients mint, connect and subscribe, while stamped events are published to NATS. Every delivery is checked and timed. The exit status is not 0 after a silent gap, a duplicate or a missed --max-p99.
+	return `Clients mint, connect and subscribe, while stamped events are published to NATS. Every delivery is checked and timed. The exit status is not 0 after a silent gap, a duplicate, a wrong book or a missed bound.
 
-Without --nats it starts a broker of its own.`
+Without --nats it starts a broker of its own. A scenario file with no feed publishes nothing, and checks the live streams of the broker at --admin.`
 }
 
 const searchStep = 3 * time.Second
@@ -49,9 +52,35 @@ func override[T any](setting, flag *T) {
 	}
 }
 
+// find prefers a built-in name to a file of that name.
+func (c *loadCmd) find() (load.Scenario, error) {
+	if c.Name != "" && c.Scenario != "" {
+		return load.Scenario{}, fmt.Errorf("give one scenario, not both %q and --scenario", c.Name)
+	}
+	name := cmp.Or(c.Name, c.Scenario, "quick")
+	if s, ok := load.Named(name); ok {
+		return s, nil
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return load.Scenario{}, fmt.Errorf("a scenario is a file, or one of %s: %w", strings.Join(load.Names(), ", "), err)
+	}
+	defer file.Close()
+	return load.ReadScenario(name, file)
+}
+
 func (c *loadCmd) scenario() (load.Scenario, error) {
-	s, _ := load.Named(c.Scenario)
+	s, err := c.find()
+	if err != nil {
+		return s, err
+	}
+	if s.File != nil && (c.Markets != nil || c.Subscriptions != nil || c.Payload != nil) {
+		return s, errors.New("--markets, --subscriptions and --payload are for the built-in scenarios; a file sets them for each channel")
+	}
 	if c.Sockets != nil {
+		if *c.Sockets < 1 {
+			return s, errors.New("--sockets must be at least 1")
+		}
 		s = s.WithSockets(*c.Sockets)
 	}
 	override(&s.Shape.Markets, c.Markets)
@@ -68,28 +97,33 @@ func (c *loadCmd) scenario() (load.Scenario, error) {
 		}
 	}
 	override(&s.Plan.Duration, c.Duration)
-	return s, cmp.Or(s.Shape.Validate(), s.Plan.Validate())
+	return s, s.Validate()
 }
 
-func (c *loadCmd) Run(ctx context.Context) error {
+func (c *loadCmd) Run(ctx context.Context, parsed *kong.Context) error {
 	scenario, err := c.scenario()
 	if err != nil {
 		return err
 	}
-	// A path that cannot be written is found before the run, not after it.
-	var report *os.File
-	if c.Report != "" {
-		if report, err = os.Create(c.Report); err != nil {
+	traffic := scenario.Traffic()
+	if c.Check {
+		if err := traffic.Bind(nil); err != nil {
 			return err
 		}
-		defer report.Close()
+		_, err := fmt.Print(scenario.Describe())
+		return err
 	}
-	target, release, err := c.resolve(ctx, scenario.Shape)
+	if c.Report != "" {
+		if err := checkWritable(c.Report); err != nil {
+			return err
+		}
+	}
+	target, release, err := c.resolve(ctx, parsed, scenario.Subjects, traffic)
 	if err != nil {
 		return err
 	}
 	defer release()
-	result, err := c.measure(ctx, target, scenario)
+	result, err := c.measure(ctx, target, scenario, traffic)
 	if err != nil {
 		return err
 	}
@@ -102,8 +136,8 @@ func (c *loadCmd) Run(ctx context.Context) error {
 	} else {
 		err = result.WriteSummary(os.Stdout)
 	}
-	if report != nil {
-		err = errors.Join(err, result.WriteReport(report), report.Close())
+	if c.Report != "" {
+		err = errors.Join(err, writeReport(c.Report, result))
 	}
 	if !result.Passed() {
 		err = errors.Join(errors.New(strings.Join(result.Failures, "; ")), err)
@@ -111,12 +145,12 @@ func (c *loadCmd) Run(ctx context.Context) error {
 	return err
 }
 
-func (c *loadCmd) measure(ctx context.Context, target load.Target, s load.Scenario) (*load.Result, error) {
+func (c *loadCmd) measure(ctx context.Context, target load.Target, s load.Scenario, traffic *load.Traffic) (*load.Result, error) {
 	status := statusLine{out: os.Stderr, terminal: term.IsTerminal(int(os.Stderr.Fd()))}
 	defer status.print("")
-	status.print(fmt.Sprintf("%s: %v", s.Name, s.Shape))
-	target.Opening = func(sockets int) { status.update(fmt.Sprintf("connecting: %d of %d", sockets, s.Shape.Sockets)) }
-	fleet, err := load.Open(ctx, target, s.Shape)
+	status.print(s.String())
+	target.Opening = func(sockets int) { status.update(fmt.Sprintf("connecting: %d of %d", sockets, traffic.Clients())) }
+	fleet, err := load.Open(ctx, target, traffic)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -13,7 +12,9 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/nats-io/nats.go"
 
+	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/load"
+	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 // loadTarget is the broker that load drives. No variable names its NATS: test events go only where a flag sends them.
@@ -24,33 +25,38 @@ type loadTarget struct {
 	NATSCredentials string       `name:"nats-credentials" type:"existingfile" placeholder:"FILE" help:"Credentials (.creds) file for NATS."`
 	CA              string       `name:"ca" type:"existingfile" placeholder:"FILE" help:"PEM roots to trust for wss:// and for NATS (default: the system's)."`
 	Sequence        string       `default:"local" enum:"local,publisher" placeholder:"WHO" help:"Who numbers events on a broker of its own: local (default) or publisher. A running broker is asked."`
-	SubjectPrefix   string       `default:"md" placeholder:"TEXT" help:"The broker's prefix for market data (default ${default})."`
-	Tier            string       `placeholder:"NAME" help:"The tier in each token (default: the smallest that holds the subscriptions)."`
+	SubjectPrefix   string       `placeholder:"TEXT" help:"The broker's prefix for market data (default md)."`
+	Tier            string       `placeholder:"NAME" help:"The tier of each group that names none (default: the smallest that holds the subscriptions)."`
 	Sources         netip.Prefix `placeholder:"CIDR" help:"Local addresses to connect from (default: part of 127.0.0.0/8, for a broker on loopback)."`
 }
 
-// Validate keeps a run that was meant for a running broker from quietly testing a new one.
-func (c *loadCmd) Validate(parsed *kong.Context) error {
+// givenFlag returns the first of names that is on the command line, or nothing.
+func givenFlag(parsed *kong.Context, names ...string) string {
 	for _, element := range parsed.Path {
-		if flag := element.Flag; flag != nil && c.NATS == "" && slices.Contains([]string{"url", "admin", "data-dir", "subject-prefix", "ca", "nats-credentials"}, flag.Name) {
-			return fmt.Errorf("--%s is for a running broker, so it needs --nats too", flag.Name)
+		if flag := element.Flag; flag != nil && slices.Contains(names, flag.Name) {
+			return flag.Name
 		}
 	}
-	return nil
+	return ""
 }
 
 // resolve finds the running broker, or starts one. The caller must call release.
-func (t *loadTarget) resolve(ctx context.Context, shape load.Shape) (target load.Target, release func(), err error) {
-	dialect := &load.Native{Tier: cmp.Or(t.Tier, load.FittingTier(shape.Subscriptions))}
-	target = load.Target{
-		URLs: t.URLs, Dialect: dialect, Sources: t.Sources,
-		NATS: t.NATS, Subject: t.SubjectPrefix + ".trades.", Numbered: t.Sequence == "publisher",
+func (t *loadTarget) resolve(ctx context.Context, parsed *kong.Context, subjects config.Subjects, traffic *load.Traffic) (target load.Target, release func(), err error) {
+	for i := range traffic.Groups {
+		group := &traffic.Groups[i]
+		group.Tier = cmp.Or(group.Tier, t.Tier, load.FittingTier(group.Subscriptions()))
 	}
-	if t.NATS != "" {
+	dialect := new(load.Native)
+	target = load.Target{URLs: t.URLs, Dialect: dialect, Sources: t.Sources, NATS: t.NATS, Numbered: t.Sequence == "publisher"}
+	if t.NATS != "" || len(traffic.Feeds) == 0 {
+		subjects.Market = cmp.Or(t.SubjectPrefix, subjects.Market)
+		target.Subjects, release = subjects, func() {}
 		err = t.find(ctx, &target, dialect)
-		release = func() {}
+	} else if flag := givenFlag(parsed, "url", "admin", "data-dir", "subject-prefix", "ca", "nats-credentials"); flag != "" {
+		// A run that was meant for a running broker must not quietly test a new one.
+		err = fmt.Errorf("--%s is for a running broker, so it needs --nats too", flag)
 	} else {
-		release, err = t.start(ctx, &target, dialect)
+		release, err = t.start(ctx, &target, dialect, traffic)
 	}
 	// One admin listener's metrics would not be the whole cost of several brokers.
 	if err == nil && len(target.URLs) == 1 {
@@ -71,6 +77,10 @@ func (t *loadTarget) find(ctx context.Context, target *load.Target, dialect *loa
 	}
 	if target.Numbered = status.Sequence == "publisher"; len(target.URLs) == 0 {
 		target.URLs = []string{status.SocketURL}
+	}
+	target.Channels = map[string]policy.Channel{}
+	for _, c := range status.Channels {
+		target.Channels[c.Name] = policy.Channel{Scope: policy.ChannelScope(c.Scope), Kind: policy.ChannelKind(c.Kind)}
 	}
 	if !target.Sources.IsValid() && !slices.ContainsFunc(target.URLs, isRemote) {
 		target.Sources = load.LoopbackSources()
@@ -101,27 +111,22 @@ func isRemote(socket string) bool {
 	return u.Hostname() != "localhost" && (!ip.Is4() || !ip.IsLoopback())
 }
 
-func (t *loadTarget) start(ctx context.Context, target *load.Target, dialect *load.Native) (stop func(), err error) {
+func (t *loadTarget) start(ctx context.Context, target *load.Target, dialect *load.Native, traffic *load.Traffic) (stop func(), err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	fmt.Fprintln(os.Stderr, "Starting a broker of its own. It shares this machine's cores with the generator.")
-	flags := []string{"--sequence", t.Sequence}
 	if target.Sources = cmp.Or(target.Sources, load.LoopbackSources()); !target.Sources.IsValid() {
 		fmt.Fprintln(os.Stderr, "This system has one loopback address, so that broker's limits per IP are lifted.")
-		config, err := os.CreateTemp("", "wsbroker-load-*.yaml")
-		if err != nil {
-			return nil, err
-		}
-		defer os.Remove(config.Name())
-		_, err = config.WriteString("sockets: {per_ip: unlimited, upgrade_rate: unlimited}\n")
-		if err := errors.Join(err, config.Close()); err != nil {
-			return nil, err
-		}
-		flags = append(flags, "--config", config.Name())
 	}
-	child, err := load.StartChild(ctx, []string{self}, flags...)
+	settings, err := traffic.BrokerConfig(!target.Sources.IsValid())
+	if err != nil {
+		return nil, err
+	}
+	// Nobody else is there to answer commands.
+	traffic.Backend = cmp.Or(traffic.Backend, new(load.Backend))
+	child, err := load.StartChild(ctx, []string{self}, settings, "--sequence", t.Sequence)
 	if err != nil {
 		return nil, err
 	}

@@ -32,6 +32,10 @@ func TestLoadCommand(t *testing.T) {
 		{[]string{"--subscriptions", "3"}, "--subscriptions must be"},
 		{[]string{"--rate", "NaN"}, "--rate must be"},
 		{[]string{"idle", "--search"}, "--search needs"},
+		{[]string{"--scenario", "mix"}, ""},
+		{[]string{"--scenario", "clam"}, "a file, or one of quick,"},
+		// A run that never starts leaves the earlier report as it was.
+		{[]string{"--report", report, "--tier", "NoSuchTier"}, "stopped at 0 of 8 sockets"},
 	} {
 		scratch := t.TempDir()
 		// The child must ignore a setting that was meant for a real broker.
@@ -52,4 +56,28 @@ func TestLoadCommand(t *testing.T) {
 	if page, err := os.ReadFile(report); err != nil || !bytes.Contains(page, []byte("PASS")) {
 		t.Errorf("the report: %v\n%s", err, page)
 	}
+}
+
+func TestLoadScenarioFile(t *testing.T) {
+	t.Parallel()
+	scratch := t.TempDir()
+	run := func(text string) *brokertest.Process {
+		if err := os.WriteFile(filepath.Join(scratch, "venue.yaml"), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return brokertest.Run(t, scratch, nil, "load", "--json", "--scenario", "venue.yaml")
+	}
+	const file = `duration: 300ms
+feed: [{channel: funding, kind: state, rate: 50/s}]
+groups:
+  - name: desks
+    clients: 2
+    subscribe: [{channel: funding}]
+    commands: [{method: order.place, rate: 5/s}]
+`
+	r := brokertest.Decode[load.Result](t, expectSuccess(t, run(file)))
+	if r.Scenario != "venue" || r.Verdict != load.Pass || len(r.Groups) != 1 || r.Groups[0].Deliveries == 0 || r.Groups[0].Commands.Answered == 0 {
+		t.Errorf("%+v", r)
+	}
+	expectFailure(t, run(file+"    churn: often\n"), "venue.yaml:8: groups.0.churn")
 }

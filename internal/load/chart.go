@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// A chart is a line chart laid out for report.html, in the units of its SVG.
+// A chart is a line chart laid out for report.html, in hundredths of the plot's width and height.
+// Only its lines are stretched to fit, so that its labels keep their size on a phone.
 type chart struct {
 	Title, Note    string
 	Lines          []chartLine
@@ -19,9 +20,6 @@ type chartTick struct {
 	At    float64
 	Label string
 }
-
-// The plot's edges, within a view box of 520 by 220.
-const plotLeft, plotRight, plotTop, plotBottom = 56, 504, 10, 194
 
 // A series is the points of one line. A y that is NaN leaves a break.
 type series struct {
@@ -42,8 +40,8 @@ func newChart(title, note string, xTicks []chartTick, lines ...series) chart {
 	}
 	step := roundStep(height / 4)
 	steps := max(math.Ceil(height/step), 1)
-	toX := func(x float64) float64 { return math.Round(10*(plotLeft+x/width*(plotRight-plotLeft))) / 10 }
-	toY := func(y float64) float64 { return math.Round(10*(plotBottom-y/(steps*step)*(plotBottom-plotTop))) / 10 }
+	toX := func(x float64) float64 { return math.Round(1e4*x/width) / 100 }
+	toY := func(y float64) float64 { return math.Round(1e4*(1-y/(steps*step))) / 100 }
 
 	c := chart{Title: title, Note: note}
 	for _, t := range xTicks {
@@ -66,7 +64,7 @@ func newChart(title, note string, xTicks []chartTick, lines ...series) chart {
 		}
 		line := chartLine{Name: s.name, Path: path.String()}
 		if len(lines) == 1 && line.Path != "" {
-			line.Area = fmt.Sprintf("%sV%dH%gZ", line.Path, plotBottom, toX(s.x[0]))
+			line.Area = fmt.Sprintf("%sV100H%gZ", line.Path, toX(s.x[0]))
 		}
 		c.Lines = append(c.Lines, line)
 	}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -36,14 +37,19 @@ const childStartTimeout = time.Minute
 // childSecret is the same for all children, as it is for the replicas of a cluster.
 var childSecret = sync.OnceValue(func() string { return rand.Text() + rand.Text() })
 
-// StartChild runs command, which names the wsbroker executable, with serve and flags. It returns once the broker is ready.
-func StartChild(ctx context.Context, command []string, flags ...string) (*Child, error) {
+// StartChild runs command, which names the wsbroker executable, with serve, flags and
+// the text of a config file, which may be empty. It returns once the broker is ready.
+func StartChild(ctx context.Context, command []string, config []byte, flags ...string) (*Child, error) {
 	dataDir, err := os.MkdirTemp("", "wsbroker-load-")
 	if err != nil {
 		return nil, err
 	}
+	configPath := filepath.Join(dataDir, "config.yaml")
+	if err := os.WriteFile(configPath, config, 0o600); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dataDir))
+	}
 	c := &Child{Secret: childSecret(), dataDir: dataDir, exited: make(chan struct{})}
-	args := []string{"serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0", "--data-dir", dataDir}
+	args := []string{"serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0", "--data-dir", dataDir, "--config", configPath}
 	c.cmd = exec.Command(command[0], slices.Concat(command[1:], args, flags)...)
 	// Settings meant for a real broker must not point this one at a real feed.
 	c.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WSBROKER_") })

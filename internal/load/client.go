@@ -3,6 +3,9 @@ package load
 import (
 	"errors"
 	"fmt"
+	"sort"
+
+	"github.com/wsbroker/wsbroker/frames"
 )
 
 // A Client is one well-behaved subscriber, over all the sockets that it opens in turn.
@@ -10,115 +13,110 @@ import (
 type Client struct {
 	fleet  *Fleet
 	reader *reader
+	group  *Group
 	number int
 
 	// Guarded by reader.mu.
-	subs    []subscription
-	last    *subscription // took the last event
-	link    link          // nil between sockets
-	frames  frameReader
-	now     micros // when the bytes being handled were read
-	unacked int
-	joining chan<- error // takes the outcome of a join, and is nil otherwise
-	account int
-	delay   delaySum
-}
-
-// A link is an open socket. The caller holds reader.mu.
-type link interface {
-	write(frame []byte) error
-	close()
-}
-
-// A subscription is a client's place in one market.
-type subscription struct {
-	market uint32
-	// index and seq are those of the last event. A seq of 0 is unknown.
-	index uint32
-	seq   uint64
-	// started is set by the first event. Excused is set from an out_of_sync to the next event.
-	started, excused bool
+	tally    *tally                         // of the group, on this reader
+	subs     []subscription                 // in the order of their streams
+	unlisted map[frames.Topic]*subscription // the venue's markets that came through a wildcard
+	last     *subscription                  // took the last event
+	socket   *socket                        // nil between sockets
+	now      micros                         // when the bytes being handled were read
+	unacked  int
+	joining  chan<- error // takes the outcome of a join, and is nil otherwise
+	inFlight int          // commands
+	account  int
+	delay    delaySum
 }
 
 // Event checks and times one delivery. A server that does not number events passes a seq of 0.
 func (c *Client) Event(payload []byte, seq uint64) {
-	if len(payload) != c.fleet.shape.Payload {
+	if len(payload) < stampEnd {
 		c.Malformed()
 		return
 	}
-	c.deliver(readStamp(payload), seq)
+	event := readStamp(payload)
+	sub := c.subscription(event.stream)
+	if sub == nil || sub.live || len(payload) != c.fleet.catalog.streams[sub.stream].source.Size.of(event) {
+		c.Malformed()
+		return
+	}
+	c.deliver(sub, event, seq)
 }
 
-func (c *Client) deliver(event stamp, seq uint64) {
-	sub := c.subscription(event.market)
+// deliver checks and times a stamped event. A nil sub is a stream that the client does not hold.
+func (c *Client) deliver(sub *subscription, event stamp, seq uint64) {
 	if sub == nil {
 		c.Malformed()
 		return
 	}
-	t := &c.reader.tally
 	if event.index != sub.index+1 || seq != sub.seq+1 {
-		if duplicate := sub.judge(event.index, seq, &t.faults); duplicate {
+		if duplicate := sub.judge(event.index, seq, c.joining != nil, &c.tally.faults); duplicate {
 			return
 		}
 	}
-	*sub = subscription{market: event.market, index: event.index, seq: seq, started: true}
+	sub.index, sub.seq, sub.started, sub.excused = event.index, seq, true, false
 	c.last = sub
 	c.count(event.due)
 }
 
 // count records the delivery of an event that was due at the given time.
 func (c *Client) count(due micros) {
-	delay, t := c.now-due, &c.reader.tally
+	delay, t := c.now-due, c.tally
 	t.deliveries++
 	t.latency.record(delay, 1)
 	c.delay.total += uint64(delay)
 	c.delay.count++
 }
 
-// judge counts what is wrong, if anything, with an event that does not plainly follow the last.
-func (s *subscription) judge(index uint32, seq uint64, faults *Faults) (duplicate bool) {
-	step := int64(int32(index - s.index))
-	numbered := seq != 0 && s.seq != 0
-	if !s.started {
-		if !numbered || s.excused {
-			return false
+// search returns the place in c.subs of the first stream whose number is not lower.
+func (c *Client) search(stream uint32) int {
+	return sort.Search(len(c.subs), func(i int) bool { return c.subs[i].stream >= stream })
+}
+
+func (c *Client) subscription(stream uint32) *subscription {
+	if i := c.search(stream); i < len(c.subs) && c.subs[i].stream == stream {
+		return &c.subs[i]
+	}
+	return nil
+}
+
+// maxUnlisted bounds the markets that one client follows through wildcards.
+const maxUnlisted = 100_000
+
+// subscriptionTo finds what a frame names. It starts to follow a market that only a wildcard holds.
+func (c *Client) subscriptionTo(topic frames.Topic) *subscription {
+	catalog := c.fleet.catalog
+	if number, known := catalog.numbers[topic]; known {
+		if i := c.search(number); i < len(c.subs) && catalog.streams[c.subs[i].stream].Topic == topic {
+			return &c.subs[i]
 		}
-		// Before the first event, only the ack's seq_at_join says what comes next.
-		step = int64(seq - s.seq)
 	}
-	switch {
-	case step <= 0:
-		faults.Duplicates++
-		return true
-	case step > 1:
-		s.lose(uint64(step-1), faults)
-	case numbered && seq != s.seq+1 && !s.excused:
-		faults.Malformed++
-	}
-	return false
-}
-
-func (s *subscription) lose(events uint64, faults *Faults) {
-	faults.Lost += events
-	if !s.excused {
-		faults.SilentGaps++
-	}
-}
-
-func (c *Client) subscription(market uint32) *subscription {
-	if uint64(market) >= uint64(len(c.fleet.markets)) {
-		return nil
-	}
-	if sub := &c.subs[c.fleet.markets[market].band]; sub.market == market {
+	if sub := c.unlisted[topic]; sub != nil {
 		return sub
+	}
+	for i := range c.group.Subscribe {
+		if spec := &c.group.Subscribe[i]; spec.Channel == topic.Channel && spec.Markets == everyMarket {
+			if c.unlisted == nil || len(c.unlisted) >= maxUnlisted {
+				c.unlisted = map[frames.Topic]*subscription{}
+			}
+			c.unlisted[topic] = new(newSubscription(spec, 0, nil, true))
+			return c.unlisted[topic]
+		}
 	}
 	return nil
 }
 
 // Subscribed counts the ack of one subscription.
 func (c *Client) Subscribed() {
-	if c.unacked--; c.unacked == 0 && c.joining != nil {
-		c.reader.tally.joins++
+	c.unacked--
+	c.finishJoin()
+}
+
+func (c *Client) finishJoin() {
+	if c.unacked == 0 && c.joining != nil {
+		c.tally.joins++
 		c.fleet.connected.Add(1)
 		c.joining <- nil
 		c.joining = nil
@@ -131,59 +129,33 @@ func (c *Client) Refused(code, message string) {
 		c.end(&refusal{Code: code, Message: message})
 		return
 	}
-	c.reader.tally.refusals.count(code, 1)
+	c.tally.refusals.count(code, 1)
 }
 
 // Malformed counts a message that the dialect could not read.
-func (c *Client) Malformed() { c.reader.tally.faults.Malformed++ }
+func (c *Client) Malformed() { c.tally.faults.Malformed++ }
 
 // Send sends a short text message, such as the answer to a ping.
-func (c *Client) Send(message []byte) { c.send(opText, message) }
-
-func (c *Client) send(opcode byte, payload []byte) {
-	if c.link != nil && c.link.write(appendFrame(nil, opcode, payload)) != nil {
-		c.end(errLost)
+func (c *Client) Send(message []byte) {
+	if c.socket != nil {
+		send(c.socket.conn, frames.TextFrame(message))
 	}
 }
 
-// consume handles bytes that were read from the socket at now.
-func (c *Client) consume(data []byte, now micros) {
-	c.now = now
-	c.reader.tally.bytes += uint64(len(data))
-	if err := c.frames.feed(data, c); err != nil {
-		c.Malformed()
-		c.end(err)
-	}
-}
+// errCut is the generator's own doing, and is not counted.
+var errCut = errors.New("cut by the generator")
 
-func (c *Client) handle(opcode byte, payload []byte) {
-	if c.link == nil {
-		return
-	}
-	switch opcode {
-	case opText, opBinary:
-		c.fleet.target.Dialect.Decode(payload, c)
-	case opPing:
-		c.send(opPong, payload)
-	case opClose:
-		_ = c.link.write(appendFrame(nil, opClose, payload[:min(len(payload), 2)]))
-		c.end(errors.New(closeReason(payload)))
-	}
-}
-
-var (
-	errLost = errors.New("1006 connection lost")
-	// errCut is the generator's own doing, and is not counted.
-	errCut = errors.New("cut by the generator")
-)
-
-// end closes the socket, if there is one. The client then comes back, as a real one would.
+// end cuts the socket, if there is one, with no goodbye.
 func (c *Client) end(cause error) {
-	if c.link == nil {
-		return
+	if c.socket != nil {
+		c.socket.conn.Abort()
+		c.leave(cause)
 	}
-	c.link.close()
-	c.link = nil
+}
+
+// leave forgets a socket that is closing. The client then comes back, as a real one would.
+func (c *Client) leave(cause error) {
+	c.socket = nil
 	if c.joining != nil {
 		c.joining <- fmt.Errorf("subscribing: %w", cause)
 		c.joining = nil
@@ -191,18 +163,29 @@ func (c *Client) end(cause error) {
 	}
 	c.fleet.connected.Add(-1)
 	if !errors.Is(cause, errCut) {
-		c.reader.tally.closes.count(cause.Error(), 1)
+		c.tally.closes.count(cause.Error(), 1)
+		c.tally.commands.unanswered += uint64(c.inFlight)
 	}
+	c.inFlight = 0
 	c.fleet.rejoin(c)
 }
 
-// cursors says where the client would resume. One that cannot resume starts afresh.
-func (c *Client) cursors() []Cursor {
-	cursors := make([]Cursor, len(c.subs))
-	for i := range c.subs {
-		sub := &c.subs[i]
-		cursors[i] = Cursor{c.fleet.markets[sub.market].name, sub.seq}
-		sub.started = sub.started && sub.seq != 0
+// cursors says where the client would resume, and how many acks that draws. A stream that cannot resume starts afresh.
+func (c *Client) cursors() (cursors []Cursor, acks int) {
+	c.unlisted = nil
+	for i := range c.group.Subscribe {
+		spec, before := &c.group.Subscribe[i], len(cursors)
+		for j := range c.subs {
+			if sub := &c.subs[j]; sub.spec == spec {
+				cursors = append(cursors, Cursor{spec, c.fleet.catalog.streams[sub.stream].Market, sub.seq})
+				sub.started = sub.started && sub.seq != 0
+			}
+		}
+		if spec.Markets != everyMarket {
+			acks += len(cursors) - before
+		} else if acks++; len(cursors) == before {
+			cursors = append(cursors, Cursor{Subscription: spec, Market: frames.Every})
+		}
 	}
-	return cursors
+	return cursors, acks
 }

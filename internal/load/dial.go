@@ -20,12 +20,16 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/transport"
 )
 
 const (
 	joinTimeout = 30 * time.Second
 	// maxAnswer bounds what is read of an HTTP answer.
-	maxAnswer = 64 << 10
+	maxAnswer    = 64 << 10
+	narrowBuffer = 4 << 10
 )
 
 // An endpoint is one of Target.URLs.
@@ -78,48 +82,52 @@ func sourceAddress(block netip.Prefix, client int) *net.TCPAddr {
 
 // A caller says who is dialling.
 type caller struct {
-	// number picks the source address, and turn the server.
+	// number picks the source address and the reader, and turn the server.
 	number, turn int
-	account      string
-	control      func(network, address string, raw syscall.RawConn) error
+	identity     Identity
+	narrow       bool
 }
 
-// connect mints, upgrades and sends the subscribes. It returns the connection, and what has been read from it after the upgrade.
-func (f *Fleet) connect(ctx context.Context, who caller, cursors []Cursor) (net.Conn, []byte, error) {
+// connect mints, upgrades and sends the subscribes. The caller must Start the connection.
+func (f *Fleet) connect(ctx context.Context, who caller, cursors []Cursor) (*transport.Conn, error) {
 	server := who.turn % len(f.endpoints)
-	query, err := f.target.Dialect.Query(ctx, server, who.account)
+	query, err := f.target.Dialect.Query(ctx, server, who.identity)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	dialer := net.Dialer{Timeout: joinTimeout, KeepAlive: -1, Control: who.control}
+	dialer := net.Dialer{Timeout: joinTimeout, KeepAlive: -1}
+	if who.narrow {
+		dialer.Control = NarrowWindow
+	}
 	if f.target.Sources.IsValid() {
 		dialer.LocalAddr = sourceAddress(f.target.Sources, who.number)
 	}
 	e := f.endpoints[server]
-	conn, err := dialer.DialContext(ctx, "tcp", e.address)
+	tcp, err := dialer.DialContext(ctx, "tcp", e.address)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
+	connection := tcp
 	if e.tls != nil {
-		conn = tls.Client(&relay{Conn: conn}, e.tls)
+		connection = transport.TLSClient(tcp, e.tls)
 	}
-	defer context.AfterFunc(ctx, func() { hangUp(conn) })()
-	_ = conn.SetDeadline(time.Now().Add(joinTimeout))
+	stop := context.AfterFunc(ctx, func() { _ = tcp.Close() })
+	_ = tcp.SetDeadline(time.Now().Add(joinTimeout))
+	early, err := upgrade(connection, e, query)
+	if !stop() || err != nil {
+		_ = tcp.Close()
+		return nil, cmp.Or(err, ctx.Err())
+	}
 
-	early, err := upgrade(conn, e, query)
-	if err == nil {
-		var frames []byte
-		for _, message := range f.target.Dialect.Subscribe(cursors) {
-			frames = appendFrame(frames, opText, message)
-		}
-		_, err = conn.Write(frames)
-	}
+	conn, err := f.readers[who.number%len(f.readers)].transport.Adopt(connection, transport.Options{Early: early})
 	if err != nil {
-		hangUp(conn)
-		return nil, nil, err
+		return nil, err
 	}
-	_ = conn.SetDeadline(time.Time{})
-	return conn, early, nil
+	for _, message := range f.target.Dialect.Subscribe(cursors) {
+		conn.Put(frames.Masked(frames.TextFrame(message)))
+	}
+	conn.Flush()
+	return conn, nil
 }
 
 func upgrade(conn net.Conn, e endpoint, query string) (early []byte, err error) {
@@ -215,8 +223,14 @@ func advice(err error) string {
 		return "The broker is full, draining or cut off from its shared state. If it is full, raise its `ulimit -n` or sockets.max."
 	case r.Code == "subscription_limit_exceeded", r.Code == "rate_limit_exceeded":
 		return "Name a larger tier with --tier, or lower --subscriptions."
-	case r.Code == "unknown_market", r.Code == "unknown_channel":
-		return "The generator makes up markets on the trades channel. Use a broker that has that channel and lists no markets."
+	case r.Code == "unknown_market":
+		return "A feed makes up its markets. Use a broker that lists none, or a scenario file that has no feed and names the venue's own."
+	case r.Code == "unknown_channel":
+		return "Declare the scenario's channels in the broker's config: trades for most built-in ones, and a book named depth for book."
+	case r.Code == "invalid_view":
+		return "Give the subscription a depth, interval and period from the channel's menu."
+	case r.Code == "forbidden" && r.Status == 0:
+		return "Give the group the tier or the permissions that the channel asks for."
 	case r.Code == "ws_token_invalid":
 		return "The token was minted by another broker. Check that --admin belongs to --url, or to its cluster."
 	case r.Status == http.StatusForbidden:

@@ -6,21 +6,29 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
 )
 
 // A Fleet is a set of connected clients, and the publisher that feeds them. One goroutine uses it at a time.
 type Fleet struct {
 	target    Target
-	shape     Shape
+	traffic   *Traffic
 	name      string // keeps this fleet's markets and accounts apart from any other's
 	endpoints []endpoint
-	markets   []market
+	clock     clock
+	catalog   *catalog
 	clients   []*Client
+	groups    [][]*Client
 	readers   []*reader
+	// publisher is nil if the traffic has no feed.
 	publisher *publisher
+	// fanout is the mean number of subscribers of an event.
+	fanout float64
 
 	ctx       context.Context // ends when the fleet closes
 	cancel    context.CancelFunc
@@ -28,6 +36,8 @@ type Fleet struct {
 	joinSlots chan struct{}
 	connected atomic.Int64
 	accounts  atomic.Int64
+	// throttled is set while slow readers keep to their rate. At the end of a run they catch up.
+	throttled atomic.Bool
 
 	opening Joins
 	// empty is the server's usage before the first client came.
@@ -45,9 +55,9 @@ const (
 	openPatience = 5 * time.Second
 )
 
-// Open connects every client, and returns once each has received an event on each of its markets.
-func Open(ctx context.Context, target Target, shape Shape) (*Fleet, error) {
-	f, err := newFleet(target, shape)
+// Open connects every client, and returns once each has received an event on each of its fed streams.
+func Open(ctx context.Context, target Target, traffic *Traffic) (*Fleet, error) {
+	f, err := newFleet(target, traffic)
 	if err != nil {
 		return nil, err
 	}
@@ -58,11 +68,11 @@ func Open(ctx context.Context, target Target, shape Shape) (*Fleet, error) {
 	return f, nil
 }
 
-func newFleet(target Target, shape Shape) (*Fleet, error) {
-	if err := shape.Validate(); err != nil {
+func newFleet(target Target, traffic *Traffic) (*Fleet, error) {
+	if err := traffic.Bind(target.Channels); err != nil {
 		return nil, err
 	}
-	f := &Fleet{target: target, shape: shape, name: fmt.Sprintf("L%05x", rand.N(1<<20)), joinSlots: make(chan struct{}, stormJoins)}
+	f := &Fleet{target: target, traffic: traffic, clock: clock{time.Now()}, name: fmt.Sprintf("L%05x", rand.N(1<<20)), joinSlots: make(chan struct{}, stormJoins)}
 	for _, address := range target.URLs {
 		e, err := parseEndpoint(address, target.TLS)
 		if err != nil {
@@ -74,26 +84,47 @@ func newFleet(target Target, shape Shape) (*Fleet, error) {
 		return nil, errors.New("no broker address")
 	}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
-	f.markets = newMarkets(f.name, shape)
-	clock := clock{time.Now()}
-	for range min(runtime.GOMAXPROCS(0), shape.Sockets) {
-		f.readers = append(f.readers, &reader{clock: clock, done: &f.done})
+	f.catalog = newCatalog(traffic, f.name, f.accountName)
+	for range min(runtime.GOMAXPROCS(0), traffic.Clients()) {
+		f.readers = append(f.readers, &reader{tallies: make([]tally, len(traffic.Groups))})
 	}
-	for i := range shape.Sockets {
-		f.clients = append(f.clients, &Client{fleet: f, reader: f.readers[i%len(f.readers)], number: i, account: i, subs: chooseMarkets(i, shape)})
+	taken := map[*source]int{}
+	for g := range traffic.Groups {
+		group := &traffic.Groups[g]
+		for range group.Clients {
+			i := len(f.clients)
+			r := f.readers[i%len(f.readers)]
+			c := &Client{fleet: f, reader: r, group: group, number: i, account: i, tally: &r.tallies[g], subs: f.catalog.choose(group, i, taken)}
+			f.clients = append(f.clients, c)
+			f.fanout += f.share(c)
+		}
+		f.groups = append(f.groups, f.clients[len(f.clients)-group.Clients:])
 	}
-	f.accounts.Store(int64(shape.Sockets))
+	f.accounts.Store(int64(len(f.clients)))
 	return f, nil
+}
+
+// share is the part of all the events that falls on the streams of c.
+func (f *Fleet) share(c *Client) (sum float64) {
+	total := f.traffic.Rate()
+	for _, sub := range c.subs {
+		if from := f.catalog.streams[sub.stream].source; from != nil {
+			sum += float64(from.Rate) / total * from.share(int(sub.stream)-from.first)
+		}
+	}
+	return sum
 }
 
 func (f *Fleet) open(ctx context.Context) (err error) {
 	for _, r := range f.readers {
-		if r.poller, err = newPoller(r, len(f.clients)/len(f.readers)+1); err != nil {
+		if err := r.start(); err != nil {
 			return err
 		}
 	}
-	if f.publisher, err = newPublisher(f); err != nil {
-		return err
+	if len(f.traffic.Feeds) > 0 {
+		if f.publisher, err = newPublisher(f); err != nil {
+			return err
+		}
 	}
 	f.empty = f.usage(ctx)
 	start := time.Now()
@@ -184,28 +215,25 @@ func (f *Fleet) join(ctx context.Context, c *Client, attempt int) (err error) {
 	defer func() {
 		if err != nil && ctx.Err() == nil {
 			r.mu.Lock()
-			r.tally.refusals.count(reasonOf(err), 1)
+			c.tally.refusals.count(reasonOf(err), 1)
 			r.mu.Unlock()
 		}
 	}()
 	r.mu.Lock()
-	who, cursors := caller{number: c.number, turn: c.number + attempt, account: f.accountName(c.account)}, c.cursors()
+	who := caller{number: c.number, turn: c.number + attempt, identity: f.identity(c.group, c.account), narrow: c.group.slow()}
+	cursors, acks := c.cursors()
 	r.mu.Unlock()
-	conn, early, err := f.connect(ctx, who, cursors)
+	conn, err := f.connect(ctx, who, cursors)
 	if err != nil {
 		return err
 	}
 
 	outcome := make(chan error, 1)
 	r.mu.Lock()
-	if c.link, err = r.attach(conn, c); err == nil {
-		c.frames, c.unacked, c.joining = frameReader{}, len(c.subs), outcome
-		c.consume(early, r.clock.now())
-	}
+	c.socket, c.unacked, c.joining = &socket{client: c, conn: conn}, acks, outcome
+	conn.Start(c.socket)
+	c.finishJoin()
 	r.mu.Unlock()
-	if err != nil {
-		return err
-	}
 
 	ctx, cancel := context.WithTimeoutCause(ctx, joinTimeout, errNoAck)
 	defer context.AfterFunc(ctx, func() {
@@ -221,7 +249,12 @@ func (f *Fleet) join(ctx context.Context, c *Client, attempt int) (err error) {
 
 var errNoAck = errors.New("no ack")
 
-func (f *Fleet) accountName(number int) string { return fmt.Sprintf("load-%s-%d", f.name, number) }
+func (f *Fleet) accountPrefix() string         { return "load-" + f.name + "-" }
+func (f *Fleet) accountName(number int) string { return f.accountPrefix() + strconv.Itoa(number) }
+
+func (f *Fleet) identity(group *Group, account int) Identity {
+	return Identity{f.accountName(account), group.Tier, group.Permissions}
+}
 
 // each visits every client with its lock held, until visit returns false. It reports whether it visited all.
 func (f *Fleet) each(visit func(*Client) bool) bool {
@@ -236,16 +269,20 @@ func (f *Fleet) each(visit func(*Client) bool) bool {
 	return true
 }
 
-// collect takes what the readers have counted since it was last called.
-func (f *Fleet) collect() *tally {
-	sum := new(tally)
+// collect takes what the readers have counted for each group since it was last called, and adds their lag to readLag.
+func (f *Fleet) collect(readLag *histogram) []tally {
+	groups := make([]tally, len(f.groups))
 	for _, r := range f.readers {
 		r.mu.Lock()
-		sum.add(&r.tally)
-		r.tally = tally{}
+		for i := range groups {
+			groups[i].add(&r.tallies[i])
+		}
+		readLag.add(&r.readLag)
+		clear(r.tallies)
+		r.readLag = histogram{}
 		r.mu.Unlock()
 	}
-	return sum
+	return groups
 }
 
 func (f *Fleet) usage(ctx context.Context) *Usage {
@@ -262,11 +299,10 @@ func (f *Fleet) usage(ctx context.Context) *Usage {
 // Close closes every socket, and waits for the fleet's goroutines.
 func (f *Fleet) Close() {
 	f.cancel()
-	goodbye := appendFrame(nil, opClose, []byte{1000 >> 8, 1000 & 0xFF})
 	hangUpAll := func(c *Client) bool {
-		if c.link != nil {
-			_ = c.link.write(goodbye)
-			c.end(errCut)
+		if c.socket != nil {
+			c.socket.conn.End(frames.Close{Code: 1000})
+			c.leave(errCut)
 		}
 		return true
 	}
@@ -280,8 +316,8 @@ func (f *Fleet) Close() {
 		<-f.joinSlots
 	}
 	for _, r := range f.readers {
-		if r.poller != nil {
-			r.poller.stop()
+		if r.transport != nil {
+			r.transport.Close()
 		}
 	}
 	f.done.Wait()

@@ -55,3 +55,7 @@ func (h *histogram) quantile(q float64) Millis {
 	}
 	return 0
 }
+
+func (h *histogram) latency() Latency {
+	return Latency{h.quantile(0.5), h.quantile(0.9), h.quantile(0.99), h.quantile(0.999), h.quantile(1)}
+}

@@ -3,10 +3,13 @@ package load
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"math/rand/v2"
-	"net"
 	"sync"
 	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/transport"
 )
 
 // Hostility is what became of the hostile clients. Each reason starts with the kind of client.
@@ -19,10 +22,11 @@ type Hostility struct {
 
 // A misbehaviour is what one kind of hostile client does with a subscribed socket.
 type misbehaviour struct {
-	name   string
+	name string
+	// narrow marks a client that starts out not reading, behind a small window.
 	narrow bool
-	// act returns why the server closed the socket, or nothing if the client left first.
-	act func(ctx context.Context, conn net.Conn, early []byte) string
+	// act returns when the client leaves. Its ctx ends if the server closes the socket first.
+	act func(ctx context.Context, conn *transport.Conn)
 }
 
 var misbehaviours = []misbehaviour{{"flood", false, flood}, {"stall", true, stall}, {"churn", false, vanish}}
@@ -37,18 +41,16 @@ const (
 	comeback = 500 * time.Millisecond
 )
 
-// misbehave runs n hostile clients until ctx ends.
+// misbehave runs n hostile clients, which subscribe as the first group does, until ctx ends.
 func (f *Fleet) misbehave(ctx context.Context, n int) *Hostility {
 	var mu sync.Mutex
 	outcome := &Hostility{Clients: n}
+	group := &f.traffic.Groups[0]
 	var clients sync.WaitGroup
 	for i := range n {
 		kind, number := misbehaviours[i%len(misbehaviours)], len(f.clients)+i
-		who := caller{number: number, turn: number, account: f.accountName(int(f.accounts.Add(1)))}
-		if kind.narrow {
-			who.control = narrowWindow
-		}
-		cursors := (&Client{fleet: f, subs: chooseMarkets(number, f.shape)}).cursors()
+		who := caller{number: number, turn: number, identity: f.identity(group, int(f.accounts.Add(1))), narrow: kind.narrow}
+		cursors, _ := (&Client{fleet: f, group: group, subs: f.catalog.choose(group, number, map[*source]int{})}).cursors()
 		clients.Go(func() {
 			for sleep(ctx, rand.N(2*comeback)) {
 				closed, err := f.actOnce(ctx, kind, who, cursors)
@@ -71,76 +73,57 @@ func (f *Fleet) misbehave(ctx context.Context, n int) *Hostility {
 }
 
 func (f *Fleet) actOnce(ctx context.Context, kind misbehaviour, who caller, cursors []Cursor) (closed string, err error) {
-	conn, early, err := f.connect(ctx, who, cursors)
+	conn, err := f.connect(ctx, who, cursors)
 	if err != nil {
 		return "", err
 	}
-	defer hangUp(conn)
-	defer context.AfterFunc(ctx, func() { hangUp(conn) })()
-	return kind.act(ctx, conn, early), nil
-}
-
-func flood(ctx context.Context, conn net.Conn, early []byte) string {
-	ctx, stop := context.WithCancel(ctx)
-	var writer sync.WaitGroup
-	writer.Go(func() {
-		burst := bytes.Repeat(appendFrame(nil, opText, []byte(`{"op":"ping"}`)), floodFrames)
-		for sleep(ctx, floodPeriod) {
-			if _, err := conn.Write(burst); err != nil {
-				return
-			}
-		}
-	})
-	closed := readToClose(conn, early)
-	stop()
-	hangUp(conn)
-	writer.Wait()
-	return closed
-}
-
-func stall(ctx context.Context, conn net.Conn, early []byte) string {
-	if !sleep(ctx, stallTime) {
-		return ""
+	defer conn.Abort()
+	if kind.narrow {
+		conn.Pause()
 	}
-	deadline := time.Now().Add(5 * time.Second)
-	_ = conn.SetReadDeadline(deadline)
-	if closed := readToClose(conn, early); time.Now().Before(deadline) {
-		return closed
+	ended, end := context.WithCancel(ctx)
+	defer end()
+	watcher := &closeWatcher{reason: make(chan string, 1), end: end}
+	conn.Start(watcher)
+	kind.act(ended, conn)
+	select {
+	case closed = <-watcher.reason:
+	default:
 	}
-	return ""
+	return closed, nil
 }
 
-func vanish(ctx context.Context, _ net.Conn, _ []byte) string {
-	sleep(ctx, rand.N(comeback))
-	return ""
-}
-
-// A closeWatcher ignores everything but the close frame.
-type closeWatcher struct{ reason string }
-
-func (*closeWatcher) recognize(data []byte) []byte { return data }
-
-func (w *closeWatcher) handle(opcode byte, payload []byte) {
-	if opcode == opClose {
-		w.reason = closeReason(payload)
+func flood(ctx context.Context, conn *transport.Conn) {
+	ping, _ := json.Marshal(frames.Request{Op: frames.OpPing})
+	burst := bytes.Repeat(frames.Masked(frames.TextFrame(ping)), floodFrames)
+	for sleep(ctx, floodPeriod) {
+		conn.Put(burst)
+		conn.Flush()
 	}
 }
 
-func readToClose(conn net.Conn, data []byte) string {
-	var frames frameReader
-	var watcher closeWatcher
-	buffer := make([]byte, 32<<10)
-	for {
-		if err := frames.feed(data, &watcher); err != nil {
-			return err.Error()
-		}
-		if watcher.reason != "" {
-			return watcher.reason
-		}
-		n, err := conn.Read(buffer)
-		if n == 0 && err != nil {
-			return errLost.Error()
-		}
-		data = buffer[:n]
-	}
+// stall reads at last, to learn whether the server gave up on it.
+func stall(ctx context.Context, conn *transport.Conn) {
+	sleep(ctx, stallTime)
+	conn.Resume()
+	sleep(ctx, 5*time.Second)
 }
+
+func vanish(ctx context.Context, _ *transport.Conn) { sleep(ctx, rand.N(comeback)) }
+
+// A closeWatcher ignores everything but the socket's end.
+type closeWatcher struct {
+	reason chan string
+	end    context.CancelFunc
+}
+
+func (w *closeWatcher) OnEnd(reason frames.Close) {
+	w.reason <- closeReason(reason)
+	w.end()
+}
+
+func (*closeWatcher) OnFrame(frames.Kind, []byte) {}
+func (*closeWatcher) OnReadDone()                 {}
+func (*closeWatcher) OnRoom()                     {}
+func (*closeWatcher) OnDeadline()                 {}
+func (*closeWatcher) OnClosed()                   {}

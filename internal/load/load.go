@@ -2,8 +2,8 @@
 //
 // Open connects a Fleet of clients. Each Run then publishes stamped events to
 // NATS on a fixed schedule, and the clients check the order of every event and
-// time it from when it was due. An event's path is publish.go, reader.go,
-// websocket.go, native.go (or memo.go) and client.go; no delivery allocates.
+// time it from when it was due. An event's path is publish.go, socket.go,
+// decode.go (or memo.go) and client.go; no delivery of a stamped event allocates.
 package load
 
 import (
@@ -15,6 +15,9 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/wsbroker/wsbroker/internal/config"
+	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 // A Target is the server under test, and the way to feed it.
@@ -28,8 +31,10 @@ type Target struct {
 
 	NATS        string
 	NATSOptions []nats.Option
-	// Subject is what comes before the market in a subject, such as "md.trades.".
-	Subject string
+	// Subjects holds the broker's prefixes, where they are not the defaults.
+	Subjects config.Subjects
+	// Channels are the broker's, if it said. See Traffic.Bind.
+	Channels map[string]policy.Channel
 	// Numbered adds the Wsbroker-Seq header, for a broker with --sequence publisher.
 	Numbered bool
 	// Lossy marks a server that may drop events unannounced when overloaded. A search goes on past such a step.
@@ -44,20 +49,27 @@ type Target struct {
 // A Dialect is a server's protocol above WebSocket.
 type Dialect interface {
 	// Query returns the query string of one upgrade to Target.URLs[server], minting a token if need be.
-	Query(ctx context.Context, server int, account string) (string, error)
+	Query(ctx context.Context, server int, who Identity) (string, error)
 	// Subscribe returns the messages that a client sends once it is connected.
 	Subscribe(cursors []Cursor) [][]byte
 	// Decode tells the client what one message says. It must not keep the message.
 	Decode(message []byte, c *Client)
 }
 
-// A Cursor is a market to subscribe to, and the last seq seen on it, or 0.
-type Cursor struct {
-	Market string
-	Since  uint64
+// An Identity is what a client's token says of it.
+type Identity struct {
+	Account, Tier string
+	Permissions   []string
 }
 
-// A Shape is who listens to what.
+// A Cursor is a stream to subscribe to, and the last seq seen on it, or 0. Those of one Subscription come together.
+type Cursor struct {
+	Subscription *Subscription
+	Market       string
+	Since        uint64
+}
+
+// A Shape is who listens to what, where all clients are alike. For other traffic it holds totals and maxima.
 type Shape struct {
 	Sockets int `json:"sockets"`
 	Markets int `json:"markets"`
@@ -97,7 +109,7 @@ func (s Shape) Validate() error {
 
 // A Plan is what happens during one run.
 type Plan struct {
-	// Rate is events a second, over all markets together.
+	// Rate is events a second, over all feeds together.
 	Rate     float64
 	Duration time.Duration
 	// MaxP99, unless zero, fails a run that is slower or that loses anything, even with notice.

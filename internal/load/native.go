@@ -2,15 +2,18 @@ package load
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
 )
 
 // Native is wsbroker's own dialect.
@@ -19,7 +22,7 @@ type Native struct {
 	// for all the replicas of a cluster. With none, clients bring no token.
 	Admins []string
 	Secret string
-	// Tier is named in each token. Empty leaves the broker's default.
+	// Tier is named in each token whose identity has none. Empty leaves the broker's default.
 	Tier string
 	// Permissions are granted to each token.
 	Permissions []string
@@ -43,7 +46,7 @@ var adminClient = &http.Client{
 }
 
 // Query mints a token.
-func (n *Native) Query(ctx context.Context, server int, account string) (string, error) {
+func (n *Native) Query(ctx context.Context, server int, who Identity) (string, error) {
 	if len(n.Admins) == 0 {
 		return "", nil
 	}
@@ -51,7 +54,7 @@ func (n *Native) Query(ctx context.Context, server int, account string) (string,
 		Account     string   `json:"account"`
 		Tier        string   `json:"tier,omitempty"`
 		Permissions []string `json:"permissions,omitempty"`
-	}{account, n.Tier, n.Permissions})
+	}{who.Account, cmp.Or(who.Tier, n.Tier), slices.Concat(who.Permissions, n.Permissions)})
 	admin := strings.TrimSuffix(n.Admins[server%len(n.Admins)], "/")
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, admin+"/admin/tokens", bytes.NewReader(body))
 	if err != nil {
@@ -75,109 +78,57 @@ func (n *Native) Query(ctx context.Context, server int, account string) (string,
 }
 
 const (
-	// A client with up to singleFrames markets sends a frame for each, as SDKs do. One
+	// A client with up to singleFrames streams sends a frame for each, as SDKs do. One
 	// with more sends batches, so as to stay within its tier's frame rate.
 	singleFrames = 10
 	batchMarkets = 500
 )
 
-// Subscribe resumes each market that has a cursor.
+// Subscribe resumes each stream that has a cursor.
 func (*Native) Subscribe(cursors []Cursor) (messages [][]byte) {
+	batchSize := batchMarkets
 	if len(cursors) <= singleFrames {
-		for _, cursor := range cursors {
-			message := []byte(`{"op":"subscribe","channel":"trades","market":"` + cursor.Market + `"`)
-			if cursor.Since != 0 {
-				message = strconv.AppendUint(append(message, `,"since":`...), cursor.Since, 10)
-			}
-			messages = append(messages, append(message, '}'))
-		}
-		return messages
+		batchSize = 1
 	}
-	for ; len(cursors) > 0; cursors = cursors[min(len(cursors), batchMarkets):] {
-		batch := struct {
-			Op      string            `json:"op"`
-			Channel string            `json:"channel"`
-			Markets []string          `json:"markets"`
-			Since   map[string]uint64 `json:"since,omitempty"`
-		}{Op: "subscribe", Channel: "trades", Since: map[string]uint64{}}
-		for _, cursor := range cursors[:min(len(cursors), batchMarkets)] {
-			batch.Markets = append(batch.Markets, cursor.Market)
-			if cursor.Since != 0 {
-				batch.Since[cursor.Market] = cursor.Since
-			}
+	for len(cursors) > 0 {
+		spec, n := cursors[0].Subscription, 1
+		for n < len(cursors) && cursors[n].Subscription == spec && (n < batchSize || spec.Markets == everyMarket) {
+			n++
 		}
-		message, _ := json.Marshal(batch)
-		messages = append(messages, message)
+		message, _ := json.Marshal(subscribeRequest(spec, cursors[:n]))
+		messages, cursors = append(messages, message), cursors[n:]
 	}
 	return messages
 }
 
-const payloadKey = `,"payload":`
-
-// Decode knows the size of a payload and how each market's events start, so it
-// checks an event by comparing bytes. Only other frames are parsed as JSON.
-func (*Native) Decode(message []byte, c *Client) {
-	markets := c.fleet.markets
-	payloadAt := len(message) - 1 - c.fleet.shape.Payload
-	if seqEnd := payloadAt - len(payloadKey); seqEnd > 0 && string(message[seqEnd:payloadAt]) == payloadKey {
-		if event := readStamp(message[payloadAt:]); uint64(event.market) < uint64(len(markets)) {
-			envelope := markets[event.market].envelope
-			if len(envelope) < seqEnd && string(message[:len(envelope)]) == envelope {
-				if seq := parseSeq(message[len(envelope):seqEnd]); seq != 0 {
-					c.reader.memo.remember(message, payloadAt+stampEnd, event, seq)
-					c.deliver(event, seq)
-					return
-				}
-			}
+func subscribeRequest(spec *Subscription, cursors []Cursor) frames.Request {
+	request := frames.Request{Op: frames.OpSubscribe, Channel: spec.Channel, Interval: frames.TextOf(spec.Period)}
+	if spec.Depth > 0 {
+		request.Depth = frames.WholeOf(uint64(spec.Depth))
+	}
+	if spec.Interval > 0 {
+		request.IntervalMS = frames.WholeOf(uint64(spec.Interval.Milliseconds()))
+	}
+	if only := cursors[0]; len(cursors) == 1 && spec.Markets != everyMarket {
+		if only.Market != "" {
+			request.Market = &only.Market
+		}
+		if only.Since != 0 {
+			request.Since = frames.CursorAt(only.Since)
+		}
+		return request
+	}
+	since := map[string]uint64{}
+	for _, cursor := range cursors {
+		if request.Markets = append(request.Markets, cursor.Market); cursor.Since != 0 {
+			since[cursor.Market] = cursor.Since
 		}
 	}
-	decodeJSON(message, c)
-}
-
-func decodeJSON(message []byte, c *Client) {
-	var frame struct {
-		Op        string          `json:"op"`
-		Market    string          `json:"market"`
-		Seq       uint64          `json:"seq"`
-		SeqAtJoin uint64          `json:"seq_at_join"`
-		Payload   json.RawMessage `json:"payload"`
-		Code      string          `json:"code"`
-		Message   string          `json:"message"`
+	if spec.Markets == everyMarket {
+		request.Market, request.Markets = new(frames.Every), nil
 	}
-	if json.Unmarshal(message, &frame) != nil {
-		c.Malformed()
-		return
+	if len(since) > 0 {
+		request.Since = frames.CursorsByMarket(since)
 	}
-	if frame.Op == "error" {
-		c.Refused(frame.Code, frame.Message)
-		return
-	}
-	sub := c.subscriptionNamed(frame.Market)
-	switch {
-	case sub == nil:
-		c.Malformed()
-	case frame.Op == "subscribed":
-		if sub.seq == 0 {
-			sub.seq = frame.SeqAtJoin
-		}
-		c.Subscribed()
-	case frame.Op == "out_of_sync":
-		sub.excused = true
-		c.reader.tally.faults.OutOfSync++
-	case frame.Op == "event" && frame.Seq != 0 && len(frame.Payload) >= stampEnd && readStamp(frame.Payload).market == sub.market:
-		c.Event(frame.Payload, frame.Seq)
-	default:
-		c.Malformed()
-	}
-}
-
-func (c *Client) subscriptionNamed(name string) *subscription {
-	number, err := strconv.ParseUint(name[strings.LastIndexByte(name, '-')+1:], 10, 32)
-	if err != nil {
-		return nil
-	}
-	if sub := c.subscription(uint32(number)); sub != nil && c.fleet.markets[number].name == name {
-		return sub
-	}
-	return nil
+	return request
 }

@@ -20,64 +20,83 @@ func (r *Result) WriteReport(w io.Writer) error {
 	if err != nil {
 		return err
 	}
+	type group struct {
+		*GroupResult
+		Lines lines
+	}
+	var groups []group
+	for _, g := range r.Groups {
+		groups = append(groups, group{g, g.lines()})
+	}
 	return page.Execute(w, struct {
 		*Result
 		BottleneckNote string
 		Tiles          []tile
 		Charts         []chart
-		Lines          []line
-	}{r, bottleneckNote, r.tiles(), r.charts(), r.lines()})
+		Groups         []group
+		Lines          lines
+	}{r, bottleneckNote, r.tiles(), r.charts(), groups, r.lines()})
 }
 
-func (r *Result) tiles() []tile {
-	var tiles []tile
+func (r *Result) tiles() (tiles []tile) {
 	if r.Deliveries > 0 {
-		tiles = []tile{
-			{Figure(r.DeliveriesPerSecond), "", "deliveries a second"},
-			{Figure(float64(r.Latency.P50)), "ms", "median latency"},
-			{Figure(float64(r.Latency.P99)), "ms", "p99 latency"},
-		}
-	} else if r.Server != nil {
-		tiles = []tile{{Figure(r.Server.BytesPerSocket / 1024), "KiB", "added per socket"}}
+		tiles = append(tiles, tile{Figure(r.DeliveriesPerSecond), "", "deliveries a second"})
+	} else if r.Server != nil && r.Server.BytesPerSocket > 0 {
+		tiles = append(tiles, tile{Figure(r.Server.BytesPerSocket / 1024), "KiB", "added per socket"})
+	}
+	if l := r.Latency; l.measured() {
+		tiles = append(tiles, tile{Figure(float64(l.P50)), "ms", "median latency"}, tile{Figure(float64(l.P99)), "ms", "p99 latency"})
+	}
+	if r.Fairness != nil {
+		tiles = append(tiles, tile{Figure(r.Fairness.Ratio), "×", "unluckiest tenth over luckiest"})
+	}
+	if c := r.Commands; c != nil && c.Answered > 0 {
+		tiles = append(tiles, tile{Figure(float64(c.RoundTrip.P99)), "ms", "p99 of commands"})
 	}
 	joins := tile{Figure(r.Opening.PerSecond), "", "joins a second"}
 	if r.Storm != nil {
 		joins = tile{Figure(r.Storm.Seconds), "s", "to come back"}
 	}
-	return append(tiles, joins, tile{whole(r.Faults.SilentGaps + r.Faults.Duplicates), "", "silent gaps and duplicates"})
+	return append(tiles, joins, tile{whole(r.Faults.SilentGaps + r.Faults.Duplicates + r.Faults.WrongBooks), "", "silent gaps, duplicates and wrong books"})
 }
 
 func (r *Result) charts() (charts []chart) {
-	if len(r.Samples) == 0 {
+	// The first sample is short of the events that were still on their way.
+	if len(r.Samples) < 2 {
 		return nil
 	}
+	samples := r.Samples[1:]
 	var seconds []chartTick
-	step := roundStep(r.Seconds / 6)
+	step := roundStep(r.Seconds / 5)
 	for i := 0.0; i*step <= r.Seconds; i++ {
 		seconds = append(seconds, chartTick{i * step, Figure(i*step) + " s"})
 	}
 	overTime := func(name string, value func(Sample) float64) series {
 		s := series{name: name}
-		for _, sample := range r.Samples {
+		for _, sample := range samples {
 			s.x, s.y = append(s.x, sample.Seconds), append(s.y, value(sample))
 		}
 		return s
 	}
 	delay := func(s Sample, m Millis) float64 {
-		if s.DeliveriesPerSecond == 0 {
+		if s.P99 == 0 {
 			return math.NaN()
 		}
 		return float64(m)
 	}
 	if r.Deliveries > 0 {
-		charts = []chart{
-			newChart("Deliveries", "a second, each checked for its place in the sequence", seconds,
-				overTime("", func(s Sample) float64 { return s.DeliveriesPerSecond })),
+		charts = append(charts, newChart("Deliveries", "a second, each checked for its place in the sequence", seconds,
+			overTime("", func(s Sample) float64 { return s.DeliveriesPerSecond })))
+	}
+	if r.Latency.measured() {
+		charts = append(charts,
 			newChart("Latency", "ms from when an event was due", seconds,
 				overTime("p50", func(s Sample) float64 { return delay(s, s.P50) }),
 				overTime("p99", func(s Sample) float64 { return delay(s, s.P99) })),
-			r.percentileChart(),
-		}
+			percentileChart("Latency by percentile", r.distribution))
+	}
+	if r.Commands != nil && r.Commands.Answered > 0 {
+		charts = append(charts, percentileChart("Commands' round trips by percentile", r.roundTrips))
 	}
 	// Under churn alone the number of sockets hardly moves.
 	if r.Rejoins > 0 && r.Storm == nil && len(r.Closes) == 0 {
@@ -89,13 +108,13 @@ func (r *Result) charts() (charts []chart) {
 }
 
 // percentileChart gives each further nine the same width, to show the tail.
-func (r *Result) percentileChart() chart {
+func percentileChart(title string, delays *histogram) chart {
 	var curve series
 	for i := range 161 {
 		nines := float64(i) / 40
 		curve.x = append(curve.x, nines)
-		curve.y = append(curve.y, float64(r.distribution.quantile(1-math.Pow(10, -nines))))
+		curve.y = append(curve.y, float64(delays.quantile(1-math.Pow(10, -nines))))
 	}
 	ticks := []chartTick{{math.Log10(2), "p50"}, {1, "p90"}, {2, "p99"}, {3, "p99.9"}, {4, "p99.99"}}
-	return newChart("Latency by percentile", "ms, over the whole run", ticks, curve)
+	return newChart(title, "ms, over the whole run", ticks, curve)
 }

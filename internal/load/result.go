@@ -1,9 +1,10 @@
 package load
 
 import (
-	"fmt"
 	"runtime"
 	"time"
+
+	"github.com/wsbroker/wsbroker/internal/transport"
 )
 
 // Millis is a delay in milliseconds.
@@ -28,6 +29,9 @@ type Result struct {
 	Latency             Latency   `json:"latency"`
 	Faults              Faults    `json:"faults"`
 	Fairness            *Fairness `json:"fairness,omitempty"`
+	Commands            *Commands `json:"commands,omitempty"`
+	// Groups are those of a scenario file.
+	Groups []*GroupResult `json:"groups,omitempty"`
 
 	// Opening is the first connection of every client, and Storm their return after all were cut.
 	Opening Joins  `json:"opening"`
@@ -44,14 +48,39 @@ type Result struct {
 	Generator Generator   `json:"generator"`
 	// Search lists the rates that were tried, if this run is the best of a search.
 	Search []Step `json:"search,omitempty"`
+	// Verdict is pass, pass_with_loss, interrupted or fail.
+	Verdict     Verdict `json:"verdict"`
+	Interrupted bool    `json:"interrupted"`
 	// Failures is empty if the run passed.
 	Failures []string `json:"failures"`
 	Samples  []Sample `json:"samples,omitempty"`
 
-	distribution *histogram
+	distribution, roundTrips *histogram
+	traffic                  *Traffic
 }
 
-// Latency is the time from when an event was due to when a client read it.
+// A GroupResult is what one group saw.
+type GroupResult struct {
+	Name    string `json:"name"`
+	Clients int    `json:"clients"`
+	// ReadRate is set for slow readers, whose delays, announced losses and closes count only here.
+	ReadRate            int       `json:"read_bytes_per_second,omitempty"`
+	Deliveries          uint64    `json:"deliveries"`
+	DeliveriesPerSecond float64   `json:"deliveries_per_second"`
+	Latency             Latency   `json:"latency"`
+	Fairness            *Fairness `json:"fairness,omitempty"`
+	Faults              Faults    `json:"faults"`
+	Commands            *Commands `json:"commands,omitempty"`
+	Rejoins             uint64    `json:"rejoins"`
+	Refusals            Reasons   `json:"refusals,omitempty"`
+	Closes              Reasons   `json:"closes,omitempty"`
+	// Failures lists the thresholds that it missed.
+	Failures []string `json:"failures,omitempty"`
+
+	group *Group
+}
+
+// Latency is the time from when an event was due to when a client read it. It is zero if nothing was timed.
 type Latency struct {
 	P50  Millis `json:"p50_ms"`
 	P90  Millis `json:"p90_ms"`
@@ -59,6 +88,8 @@ type Latency struct {
 	P999 Millis `json:"p999_ms"`
 	Max  Millis `json:"max_ms"`
 }
+
+func (l Latency) measured() bool { return l != Latency{} }
 
 // Joins describes many clients that each mint, upgrade and get all their acks.
 type Joins struct {
@@ -89,7 +120,6 @@ type Generator struct {
 	CPU   float64 `json:"cpu"`
 	Cores int     `json:"cores"`
 	// PublishLag and ReadLag are the p99 of the time that events waited to be published and to be read.
-	// ReadLag is 0 where sockets are read by goroutines, which cannot tell.
 	PublishLag Millis `json:"publish_lag_p99_ms"`
 	ReadLag    Millis `json:"read_lag_p99_ms"`
 	// Bottleneck says that the server may be faster than the result shows.
@@ -97,17 +127,45 @@ type Generator struct {
 }
 
 func (r *run) result(elapsed time.Duration) *Result {
-	t, seconds := &r.total, max(elapsed, time.Microsecond).Seconds()
-	return &Result{
-		Started: r.start, Shape: r.fleet.shape, Rate: r.plan.Rate, Seconds: seconds,
-		Published: r.feed.events, Deliveries: t.deliveries,
+	f, seconds := r.fleet, max(elapsed, time.Microsecond).Seconds()
+	t := f.overall(r.groups)
+	result := &Result{
+		Started: r.start, Shape: f.shape(), Rate: r.plan.Rate, Seconds: seconds,
+		Published: r.published.events, Deliveries: t.deliveries,
 		DeliveriesPerSecond: float64(t.deliveries) / seconds, BytesPerSecond: float64(t.bytes) / seconds,
-		Latency: Latency{t.latency.quantile(0.5), t.latency.quantile(0.9), t.latency.quantile(0.99), t.latency.quantile(0.999), t.latency.quantile(1)},
-		Faults:  t.faults, Fairness: fairnessOf(r.fleet.takeDelays()),
-		Opening: r.fleet.opening, Storm: r.storm, Rejoins: t.joins, Absent: uint64(int64(len(r.fleet.clients)) - r.fleet.connected.Load()),
+		Latency: t.latency.latency(), Faults: t.faults, Commands: t.commands.result(),
+		Opening: f.opening, Storm: r.storm, Rejoins: t.joins, Absent: uint64(int64(len(f.clients)) - f.connected.Load()),
 		Refusals: t.refusals, Closes: t.closes, Hostile: r.hostile,
-		Samples: r.samples, distribution: &t.latency,
+		Samples: r.samples, distribution: &t.latency, roundTrips: &t.commands.roundTrip, traffic: f.traffic,
 	}
+	delays := f.takeDelays()
+	// Only clients that are alike can be expected to wait alike.
+	if len(f.groups) == 1 {
+		result.Fairness = fairnessOf(delays)
+	}
+	for i, group := range f.traffic.Groups {
+		if t := &r.groups[i]; group.Name != "" {
+			result.Groups = append(result.Groups, &GroupResult{
+				Name: group.Name, Clients: group.Clients, ReadRate: int(group.ReadRate),
+				Deliveries: t.deliveries, DeliveriesPerSecond: float64(t.deliveries) / seconds,
+				Latency: t.latency.latency(), Fairness: fairnessOf(delays[:group.Clients]), Faults: t.faults, Commands: t.commands.result(),
+				Rejoins: t.joins, Refusals: t.refusals, Closes: t.closes, group: &f.traffic.Groups[i],
+			})
+		}
+		delays = delays[group.Clients:]
+	}
+	return result
+}
+
+func (f *Fleet) shape() Shape {
+	shape := Shape{Sockets: len(f.clients), Markets: len(f.catalog.streams)}
+	for _, clients := range f.groups {
+		shape.Subscriptions = max(shape.Subscriptions, len(clients[0].subs))
+	}
+	for _, feed := range f.traffic.Feeds {
+		shape.Payload = max(shape.Payload, int(feed.Size.Max))
+	}
+	return shape
 }
 
 const (
@@ -117,39 +175,14 @@ const (
 )
 
 func (r *run) generator(result *Result, cpu, elapsed time.Duration) Generator {
-	g := Generator{Cores: runtime.GOMAXPROCS(0), PublishLag: r.feed.lag.quantile(0.99), ReadLag: r.total.readLag.quantile(0.99)}
+	g := Generator{Cores: runtime.GOMAXPROCS(0), PublishLag: r.published.lag.quantile(0.99), ReadLag: r.readLag.quantile(0.99)}
 	g.CPU = cpu.Seconds() / max(elapsed, time.Microsecond).Seconds() / float64(g.Cores)
 	own := g.PublishLag + g.ReadLag
 	g.Bottleneck = own > negligibleLag && own > result.Latency.P99/2
-	// A poller fills its core with small reads long before it falls behind, so only its lag tells.
+	// An epoll loop fills its core with small reads long before it falls behind, so only its lag tells.
 	// Goroutines and joins have no such measure.
-	if r.fleet.readers[0].poller == nil || r.plan.Storm {
+	if r.fleet.readers[0].transport.Mode() == transport.Portable || r.plan.Storm {
 		g.Bottleneck = g.Bottleneck || g.CPU > saturatedCPU
 	}
 	return g
-}
-
-// Passed reports whether the server kept its promises, and the plan's bound.
-func (r *Result) Passed() bool { return len(r.Failures) == 0 }
-
-func (r *Result) judge(plan Plan) {
-	r.Failures = []string{}
-	count := func(what string, n uint64) {
-		if n > 0 {
-			r.Failures = append(r.Failures, what+": "+whole(n))
-		}
-	}
-	count("silent gaps", r.Faults.SilentGaps)
-	count("duplicates", r.Faults.Duplicates)
-	count("malformed messages", r.Faults.Malformed)
-	count("clients that did not come back", r.Absent)
-	if plan.MaxP99 == 0 {
-		return
-	}
-	// Dropping events or clients is no way to meet a bound.
-	count("events lost", r.Faults.Lost)
-	count("well-behaved sockets closed", r.Closes.Total())
-	if bound := millis(plan.MaxP99); r.Latency.P99 > bound {
-		r.Failures = append(r.Failures, fmt.Sprintf("p99 of %v is over %v", r.Latency.P99, bound))
-	}
 }

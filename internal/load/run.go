@@ -1,7 +1,9 @@
 package load
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -23,14 +25,16 @@ type run struct {
 	plan  Plan
 	start time.Time
 
-	total   tally
+	groups  []tally
+	readLag histogram
 	samples []Sample
 	sampled time.Time
 
 	// Each of these is written by one goroutine, and read once that has ended.
-	feed    *feed
-	storm   *Joins
-	hostile *Hostility
+	published *publication
+	actErr    error
+	storm     *Joins
+	hostile   *Hostility
 }
 
 // Run carries out a plan. If ctx ends first, it returns the result so far. The error is
@@ -45,26 +49,26 @@ func (f *Fleet) Run(ctx context.Context, plan Plan) (*Result, error) {
 		}
 	}
 	// Of what came before the run, a broken promise counts. The aftermath of an overload does not.
-	earlier := f.collect()
+	r := &run{fleet: f, plan: plan, published: new(publication), groups: f.collect(new(histogram))}
 	f.takeDelays()
-	r := &run{fleet: f, plan: plan, total: tally{
-		faults: Faults{SilentGaps: earlier.faults.SilentGaps, Duplicates: earlier.faults.Duplicates, Malformed: earlier.faults.Malformed},
-	}}
-	if !f.disturbed {
-		r.total.refusals, r.total.closes = earlier.refusals, earlier.closes
+	for i, earlier := range r.groups {
+		if r.groups[i] = (tally{faults: earlier.faults.unexcused()}); !f.disturbed {
+			r.groups[i].refusals, r.groups[i].closes = earlier.refusals, earlier.closes
+		}
 	}
 
 	before, cpu := f.usage(ctx), ownCPU()
 	elapsed := r.drive(ctx)
-	if r.feed.err != nil {
-		return nil, r.feed.err
+	if err := cmp.Or(r.published.err, r.actErr); err != nil {
+		return nil, err
 	}
+	interrupted := ctx.Err() != nil
 	// The last events are waited for even after an interrupt, or they would count as lost.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stormPatience)
 	defer cancel()
 	f.await(ctx, false, quietPeriod)
 	f.writeOff()
-	r.total.add(f.collect())
+	r.collect()
 
 	result := r.result(elapsed)
 	busy := time.Since(r.start)
@@ -72,6 +76,7 @@ func (f *Fleet) Run(ctx context.Context, plan Plan) (*Result, error) {
 	if after := f.usage(ctx); f.empty != nil && before != nil && after != nil {
 		result.Server = newServerCost(*f.empty, *before, *after, result, busy)
 	}
+	result.Interrupted = interrupted
 	result.judge(plan)
 	f.disturbed = !result.Passed() || result.Faults != Faults{} || len(result.Closes) > 0
 	return result, nil
@@ -86,14 +91,20 @@ func (r *run) drive(ctx context.Context) time.Duration {
 	r.sampled = r.start
 
 	var workers sync.WaitGroup
+	f.throttled.Store(true)
+	defer f.unthrottle()
+	if f.publisher != nil {
+		workers.Go(func() {
+			if r.published = f.publisher.run(ctx, r.start, plan.Rate/f.traffic.Rate()); r.published.err != nil {
+				stop()
+			}
+		})
+	}
 	workers.Go(func() {
-		if r.feed = f.publisher.run(ctx, r.start, plan.Rate); r.feed.err != nil {
+		if r.actErr = keepSchedules(ctx, r.start, r.clientSchedules()); r.actErr != nil {
 			stop()
 		}
 	})
-	if plan.Churn > 0 {
-		workers.Go(func() { f.churn(ctx, plan.Churn) })
-	}
 	if plan.Hostile > 0 {
 		workers.Go(func() { r.hostile = f.misbehave(ctx, plan.Hostile) })
 	}
@@ -107,12 +118,16 @@ func (r *run) drive(ctx context.Context) time.Duration {
 		sleep(ctx, plan.Duration-time.Since(r.start))
 	})
 
-	ticker := time.NewTicker(max(plan.Duration/samplesPerRun, minSamplePeriod))
+	ticker := time.NewTicker(plan.samplePeriod())
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 		case <-ticker.C:
+			// The stretch in which the feed stopped would look like a slump.
+			if ctx.Err() != nil {
+				break
+			}
 			if r.sample(); plan.GiveUp && r.hopeless() {
 				stop()
 			}
@@ -123,9 +138,37 @@ func (r *run) drive(ctx context.Context) time.Duration {
 	return elapsed
 }
 
+// samplePeriod holds a whole number of events. Otherwise a sparse feed would show as peaks and troughs.
+func (p Plan) samplePeriod() time.Duration {
+	period := max(p.Duration/samplesPerRun, minSamplePeriod)
+	if p.Rate < 1 {
+		return period
+	}
+	return seconds(math.Ceil(period.Seconds()*p.Rate) / p.Rate)
+}
+
+// unthrottle lets the slow readers catch up.
+func (f *Fleet) unthrottle() {
+	f.throttled.Store(false)
+	f.each(func(c *Client) bool {
+		if c.group.slow() && c.socket != nil {
+			c.socket.conn.Resume()
+		}
+		return true
+	})
+}
+
+// collect adds what the clients have counted to the run's totals, and returns its sum.
+func (r *run) collect() *tally {
+	groups := r.fleet.collect(&r.readLag)
+	for i := range groups {
+		r.groups[i].add(&groups[i])
+	}
+	return r.fleet.overall(groups)
+}
+
 func (r *run) sample() {
-	t, now := r.fleet.collect(), time.Now()
-	r.total.add(t)
+	t, now := r.collect(), time.Now()
 	period := now.Sub(r.sampled).Seconds()
 	r.sampled = now
 	sample := Sample{
@@ -144,8 +187,9 @@ func (r *run) sample() {
 
 // hopeless reports whether the run would fail even if all the rest of it were perfect.
 func (r *run) hopeless() bool {
-	planned := r.plan.Rate * r.plan.Duration.Seconds() * r.fleet.shape.Fanout()
-	return r.total.faults != Faults{} || len(r.total.closes) > 0 || float64(r.total.latency.over(r.plan.MaxP99)) > planned/100
+	planned := r.plan.Rate * r.plan.Duration.Seconds() * r.fleet.fanout
+	total := r.fleet.overall(r.groups)
+	return total.faults != Faults{} || len(total.closes) > 0 || float64(total.latency.over(r.plan.MaxP99)) > planned/100
 }
 
 // storm cuts every socket with no goodbye, and waits until all are back with their acks.
@@ -161,18 +205,32 @@ func (f *Fleet) storm(ctx context.Context) *Joins {
 	return &joins
 }
 
-// churn cuts random sockets. Each comes back under a new account, so a server that never forgets one will grow.
-func (f *Fleet) churn(ctx context.Context, perSecond float64) {
-	start := time.Now()
-	for cut := 0.0; sleep(ctx, settlePoll); {
-		for due := time.Since(start).Seconds() * perSecond; cut < due && ctx.Err() == nil; cut++ {
-			c := f.clients[rand.IntN(len(f.clients))]
-			c.reader.mu.Lock()
-			if c.joining == nil {
-				c.account = int(f.accounts.Add(1))
-				c.end(errCut)
-			}
-			c.reader.mu.Unlock()
+// clientSchedules lists what the clients do of their own accord.
+func (r *run) clientSchedules() []schedule {
+	f := r.fleet
+	schedules := []schedule{f.churn(f.clients, r.plan.Churn, true)}
+	for i, group := range f.traffic.Groups {
+		schedules = append(schedules, f.churn(f.groups[i], float64(group.Churn), false))
+		for _, command := range group.Commands {
+			schedules = append(schedules, f.commandSchedule(f.groups[i], command))
 		}
 	}
+	return schedules
+}
+
+// churn cuts random sockets. If each comes back under a new account, a server that never forgets one will grow.
+func (f *Fleet) churn(clients []*Client, perSecond float64, newAccount bool) schedule {
+	return schedule{rate: perSecond, act: func(time.Time) error {
+		c := clients[rand.IntN(len(clients))]
+		c.reader.mu.Lock()
+		defer c.reader.mu.Unlock()
+		if c.joining != nil {
+			return nil
+		}
+		if newAccount {
+			c.account = int(f.accounts.Add(1))
+		}
+		c.end(errCut)
+		return nil
+	}}
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"net/http/httptest"
 	"net/netip"
 	"os"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
 	"github.com/wsbroker/wsbroker/internal/config"
+	"github.com/wsbroker/wsbroker/internal/transport"
 )
 
 const short = 300 * time.Millisecond
@@ -26,21 +28,28 @@ var small = Shape{Sockets: 12, Markets: 6, Subscriptions: 3, Payload: payloadSiz
 // startTarget runs a broker with every limit on, where the system has the addresses for that.
 func startTarget(t *testing.T, adjust ...func(*config.Overrides)) (*brokertest.Broker, Target) {
 	t.Helper()
-	sources, yaml := LoopbackSources(), ""
-	if !sources.IsValid() {
-		yaml = brokertest.Roomy
+	return startTargetFor(t, small.Traffic(), adjust...)
+}
+
+// startTargetFor gives the broker the channels and commands of some traffic.
+func startTargetFor(t *testing.T, traffic *Traffic, adjust ...func(*config.Overrides)) (*brokertest.Broker, Target) {
+	t.Helper()
+	sources := LoopbackSources()
+	settings, err := traffic.BrokerConfig(!sources.IsValid())
+	if err != nil {
+		t.Fatal(err)
 	}
-	b := brokertest.Start(t, yaml, adjust...)
+	b := brokertest.Start(t, string(settings), adjust...)
 	b.AwaitReady()
 	return b, Target{
 		URLs: []string{"ws://" + b.Addr}, Dialect: &Native{Admins: []string{b.AdminURL}, Secret: b.Secret}, Sources: sources,
-		NATS: b.Bus.EmbeddedURL(), Subject: "md.trades.", Usage: ScrapedUsage(b.AdminURL),
+		NATS: b.Bus.EmbeddedURL(), Usage: ScrapedUsage(b.AdminURL),
 	}
 }
 
 func mustOpen(t *testing.T, target Target, shape Shape) *Fleet {
 	t.Helper()
-	f, err := Open(t.Context(), target, shape)
+	f, err := Open(t.Context(), target, shape.Traffic())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -84,6 +93,7 @@ func certificateFile(t *testing.T) (path string, trust *tls.Config) {
 }
 
 func TestEveryEventArrives(t *testing.T) {
+	t.Parallel()
 	pair, trust := certificateFile(t)
 	for name, test := range map[string]struct {
 		shape  Shape
@@ -101,6 +111,7 @@ func TestEveryEventArrives(t *testing.T) {
 		"TLS storm":          {Shape{12, 3, 3, payloadSize}, Plan{Storm: true}, config.Overrides{TLSCert: pair, TLSKey: pair}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			b, target := startTarget(t, func(o *config.Overrides) {
 				o.Sequence, o.TLSCert, o.TLSKey = test.broker.Sequence, test.broker.TLSCert, test.broker.TLSKey
 			})
@@ -128,7 +139,7 @@ func TestSocketsAreSharedOutAndClosed(t *testing.T) {
 	second, other := startTarget(t, func(o *config.Overrides) { o.NATS = []string{target.NATS} })
 	target.URLs = append(target.URLs, other.URLs...)
 	target.Dialect = eachOwn{target.Dialect, other.Dialect}
-	f, err := Open(t.Context(), target, Shape{10, 1, 1, payloadSize})
+	f, err := Open(t.Context(), target, Shape{10, 1, 1, payloadSize}.Traffic())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -146,11 +157,11 @@ type eachOwn struct {
 	second Dialect
 }
 
-func (d eachOwn) Query(ctx context.Context, server int, account string) (string, error) {
+func (d eachOwn) Query(ctx context.Context, server int, who Identity) (string, error) {
 	if server == 1 {
-		return d.second.Query(ctx, server, account)
+		return d.second.Query(ctx, server, who)
 	}
-	return d.Dialect.Query(ctx, server, account)
+	return d.Dialect.Query(ctx, server, who)
 }
 
 // A tamperer stands between a real broker and the checks. It passes one event on any number of times.
@@ -239,8 +250,8 @@ func TestSlowGeneratorOwnsUp(t *testing.T) {
 	_, target := startTarget(t)
 	target.Dialect = sluggard{target.Dialect}
 	f := mustOpen(t, target, Shape{1, 1, 1, payloadSize})
-	if f.readers[0].poller == nil {
-		t.Skip("only the poller measures its lag")
+	if f.readers[0].transport.Mode() == transport.Portable {
+		t.Skip("goroutines read a little at a time, so no round is long")
 	}
 	result := mustRun(t, f, Plan{Rate: 1000, Duration: short})
 	if result.Generator.ReadLag < 100 || !result.Generator.Bottleneck {
@@ -263,6 +274,9 @@ func TestHostileClientsAreClosedAndOthersLoseNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	requireComplete(t, result)
+	if result.Verdict != Interrupted {
+		t.Errorf("the verdict of an interrupted run is %s", result.Verdict)
+	}
 	if result.Hostile.Closes["flood: 1008 rate_limit_exceeded"] == 0 {
 		t.Errorf("hostile clients: %+v", result.Hostile)
 	}
@@ -282,8 +296,8 @@ func TestOpenSaysWhatToChange(t *testing.T) {
 		b.AwaitMetric("wsbroker_sockets", 0)
 		_, err := Open(t.Context(), Target{
 			URLs: []string{"ws://" + b.Addr}, Dialect: &Native{Admins: []string{b.AdminURL}, Secret: test.secret},
-			Sources: netip.MustParsePrefix("127.0.0.1/32"), NATS: b.Bus.EmbeddedURL(), Subject: "md.trades.",
-		}, test.shape)
+			Sources: netip.MustParsePrefix("127.0.0.1/32"), NATS: b.Bus.EmbeddedURL(),
+		}, test.shape.Traffic())
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want advice about %s", err, want)
 		}
@@ -292,7 +306,7 @@ func TestOpenSaysWhatToChange(t *testing.T) {
 
 func TestReportKeepsTheServersWordsAsText(t *testing.T) {
 	_, target := startTarget(t)
-	result := mustRun(t, mustOpen(t, target, small), Plan{Rate: 500, Duration: 3 * minSamplePeriod})
+	result := mustRun(t, mustOpen(t, target, small), Plan{Rate: 500, Duration: 4 * minSamplePeriod})
 	result.Closes.count("1008 <script>\x1b[2J", 1)
 	var page, summary strings.Builder
 	if err := result.WriteReport(&page); err != nil {
@@ -306,7 +320,33 @@ func TestReportKeepsTheServersWordsAsText(t *testing.T) {
 			t.Errorf("the page holds %q", unwanted)
 		}
 	}
-	if !strings.Contains(page.String(), "&lt;script&gt;") || strings.Count(page.String(), "<svg") != 4 || strings.Contains(summary.String(), "\x1b") {
+	if !strings.Contains(page.String(), "&lt;script&gt;") || strings.Count(page.String(), "<figure") != 4 || strings.Contains(summary.String(), "\x1b") {
 		t.Errorf("summary:\n%s\npage:\n%s", &summary, &page)
+	}
+}
+
+func TestVerdictOwnsUpToAnnouncedLoss(t *testing.T) {
+	r := &Result{Faults: Faults{OutOfSync: 2, Lost: 30}}
+	if r.judge(Plan{}); r.Verdict != PassWithLoss || !strings.Contains(r.Caveat(), "30 events lost") {
+		t.Errorf("%s: %s", r.Verdict, r.Caveat())
+	}
+	if r.judge(Plan{MaxP99: time.Second}); r.Verdict != Fail {
+		t.Errorf("with a bound: %s", r.Verdict)
+	}
+}
+
+func TestShortRunShowsNoArtefacts(t *testing.T) {
+	r := &Result{Shape: small, Seconds: 1, Deliveries: 1, Samples: []Sample{
+		{Seconds: 0.25, DeliveriesPerSecond: 40}, {Seconds: 0.5, DeliveriesPerSecond: 100}, {Seconds: 0.75, DeliveriesPerSecond: 100},
+	}}
+	r.Server = newServerCost(Usage{Resident: 9e6}, Usage{}, Usage{Resident: 8e6}, r, time.Second)
+	if text := fmt.Sprint(r.lines()); r.Server.BytesPerSocket != 0 || strings.Contains(text, "per socket") {
+		t.Errorf("a server that shrank: %s", text)
+	}
+	if path := r.charts()[0].Lines[0].Path; path != "M50 0h0L75 0h0" {
+		t.Errorf("a steady rate is drawn as %s", path)
+	}
+	if period := (Plan{Rate: 3, Duration: time.Second}).samplePeriod(); period != time.Second/3 {
+		t.Errorf("three events a second are sampled every %v", period)
 	}
 }

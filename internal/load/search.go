@@ -43,7 +43,7 @@ func (f *Fleet) Search(ctx context.Context, plan Plan, stride float64, tried fun
 
 // broken reports a fault that no overload excuses.
 func (f *Fleet) broken(r *Result) bool {
-	return r.Faults.Duplicates+r.Faults.Malformed > 0 || r.Faults.SilentGaps > 0 && !f.target.Lossy
+	return r.Faults.Duplicates+r.Faults.Malformed+r.Faults.WrongBooks > 0 || r.Faults.SilentGaps > 0 && !f.target.Lossy
 }
 
 func (f *Fleet) search(ctx context.Context, rate, stride float64, tried func(Step), run func(rate float64) (*Result, error)) (*Result, error) {
@@ -57,7 +57,7 @@ func (f *Fleet) search(ctx context.Context, rate, stride float64, tried func(Ste
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		steps = append(steps, Step{rate, rate * result.Shape.Fanout(), result.Latency.P99, result.Failures, result.Generator.Bottleneck})
+		steps = append(steps, Step{rate, rate * f.fanout, result.Latency.P99, result.Failures, result.Generator.Bottleneck})
 		tried(steps[len(steps)-1])
 		if f.broken(result) {
 			result.Search = steps

@@ -6,19 +6,20 @@ import (
 	"strings"
 )
 
-// A payload is {"stamp":"<24 hex digits>","pad":"xxx…"}.
+// A payload is {"stamp":"<24 hex digits>","pad":"xxx…"}. That of a book has more fields between the two.
 const (
-	stampOpen  = `{"stamp":"`
-	stampEnd   = len(stampOpen) + 24
-	padOpen    = `","pad":"`
-	padClose   = `"}`
-	minPayload = stampEnd + len(padOpen) + len(padClose)
+	stampOpen   = `{"stamp":"`
+	stampDigits = 24
+	stampEnd    = len(stampOpen) + stampDigits
+	padOpen     = `,"pad":"`
+	padClose    = `"}`
+	minPayload  = stampEnd + len(`"`) + len(padOpen) + len(padClose)
 )
 
 // A stamp identifies an event whatever server carried it. Index and due wrap around.
 type stamp struct {
-	market uint32
-	// index counts the market's events from 1.
+	stream uint32
+	// index counts the stream's events from 1.
 	index uint32
 	due   micros
 }
@@ -26,21 +27,30 @@ type stamp struct {
 // micros is a time since the fleet opened, or the difference of two, in microseconds.
 type micros uint32
 
-func blankPayload(size int) []byte {
-	return []byte(stampOpen + strings.Repeat("0", 24) + padOpen + strings.Repeat("x", size-minPayload) + padClose)
-}
-
-func (s stamp) put(payload []byte) {
-	var raw [12]byte
-	binary.BigEndian.PutUint32(raw[0:], s.market)
+// append starts a payload.
+func (s stamp) append(dst []byte) []byte {
+	var raw [stampDigits / 2]byte
+	binary.BigEndian.PutUint32(raw[0:], s.stream)
 	binary.BigEndian.PutUint32(raw[4:], s.index)
 	binary.BigEndian.PutUint32(raw[8:], uint32(s.due))
-	hex.Encode(payload[len(stampOpen):], raw[:])
+	return append(hex.AppendEncode(append(dst, stampOpen...), raw[:]), '"')
+}
+
+var padding = strings.Repeat("x", 1<<10)
+
+// appendPadding ends a payload, at size bytes unless it is too long for that.
+func appendPadding(payload []byte, size int) []byte {
+	payload = append(payload, padOpen...)
+	for end := size - len(padClose); len(payload) < end; {
+		payload = append(payload, padding[:min(end-len(payload), len(padding))]...)
+	}
+	return append(payload, padClose...)
 }
 
 // readStamp needs stampEnd bytes. Other text than a stamp gives numbers that fail the checks.
-func readStamp(payload []byte) stamp {
-	digits := payload[len(stampOpen):stampEnd]
+func readStamp(payload []byte) stamp { return parseStamp(payload[len(stampOpen):stampEnd]) }
+
+func parseStamp(digits []byte) stamp {
 	return stamp{hex8(digits), hex8(digits[8:]), micros(hex8(digits[16:]))}
 }
 

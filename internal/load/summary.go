@@ -32,7 +32,7 @@ func Figure(v float64) string {
 
 func (s Sample) String() string {
 	line := fmt.Sprintf("%5.1f s  %7s sockets  %8s deliveries/s", s.Seconds, whole(s.Sockets), Figure(s.DeliveriesPerSecond))
-	if s.DeliveriesPerSecond == 0 {
+	if s.P99 == 0 {
 		return line
 	}
 	return line + fmt.Sprintf("  p50 %-9v p99 %-9v", s.P50, s.P99)
@@ -65,57 +65,127 @@ func (j Joins) String() string {
 func (r Reasons) String() string {
 	reasons := slices.SortedFunc(maps.Keys(r), func(a, b string) int { return cmp.Or(cmp.Compare(r[b], r[a]), cmp.Compare(a, b)) })
 	for i, reason := range reasons {
-		quoted := strconv.Quote(reason)
-		reasons[i] = whole(r[reason]) + " × " + quoted[1:len(quoted)-1]
+		reasons[i] = whole(r[reason]) + " × " + printable(reason)
 	}
 	return cmp.Or(strings.Join(reasons, ", "), "none")
+}
+
+func (l Latency) String() string {
+	return fmt.Sprintf("p50 %v, p90 %v, p99 %v, p99.9 %v, max %v", l.P50, l.P90, l.P99, l.P999, l.Max)
+}
+
+func (f Faults) String() string {
+	text := fmt.Sprintf("%s silent gaps, %s duplicates, %s malformed, %s out_of_sync, %s events lost",
+		whole(f.SilentGaps), whole(f.Duplicates), whole(f.Malformed), whole(f.OutOfSync), whole(f.Lost))
+	if f.WrongBooks > 0 {
+		text += ", " + whole(f.WrongBooks) + " wrong books"
+	}
+	return text
 }
 
 // A line is one row of the summary, on the terminal and on the page.
 type line struct{ Label, Text string }
 
-func (r *Result) lines() (lines []line) {
-	add := func(label, text string) { lines = append(lines, line{label, text}) }
-	add("Clients", r.Shape.String())
-	add("Joins", r.Opening.String())
+type lines []line
+
+func (ls *lines) add(label, text string) { *ls = append(*ls, line{label, text}) }
+
+func (ls *lines) addDelays(latency Latency, fairness *Fairness) {
+	if latency.measured() {
+		ls.add("Latency", latency.String())
+	}
+	if fairness != nil {
+		ls.add("Fairness", fairness.String())
+	}
+}
+
+func (ls *lines) addCommands(c *Commands) {
+	if c == nil {
+		return
+	}
+	ls.add("Commands", fmt.Sprintf("%s sent, %s got a response, %s no answer; errors: %v", whole(c.Sent), whole(c.Answered), whole(c.Unanswered), c.Errors))
+	if c.Answered > 0 {
+		ls.add("Round trip", c.RoundTrip.String())
+	}
+}
+
+// write aligns the texts.
+func (ls lines) write(text *strings.Builder, indent string) {
+	width := 0
+	for _, l := range ls {
+		width = max(width, len(l.Label))
+	}
+	for _, l := range ls {
+		fmt.Fprintf(text, "%s%-*s  %s\n", indent, width, l.Label, l.Text)
+	}
+}
+
+// Clients describes who listened.
+func (r *Result) Clients() string {
+	if len(r.Groups) == 0 {
+		return r.Shape.String()
+	}
+	return r.traffic.String()
+}
+
+func (r *Result) lines() (ls lines) {
+	ls.add("Clients", r.Clients())
+	ls.add("Joins", r.Opening.String())
 	if r.Storm != nil {
-		add("Storm", "back: "+r.Storm.String())
+		ls.add("Storm", "back: "+r.Storm.String())
 	} else if r.Rejoins > 0 {
-		add("Rejoins", fmt.Sprintf("%s, %s/s", whole(r.Rejoins), Figure(float64(r.Rejoins)/r.Seconds)))
+		ls.add("Rejoins", fmt.Sprintf("%s, %s/s", whole(r.Rejoins), Figure(float64(r.Rejoins)/r.Seconds)))
 	}
 	if r.Published > 0 {
-		add("Published", fmt.Sprintf("%s events in %s s", whole(r.Published), Figure(r.Seconds)))
-		add("Delivered", fmt.Sprintf("%s, %s/s, %s MB/s", whole(r.Deliveries), Figure(r.DeliveriesPerSecond), Figure(r.BytesPerSecond/1e6)))
-		l := r.Latency
-		add("Latency", fmt.Sprintf("p50 %v, p90 %v, p99 %v, p99.9 %v, max %v", l.P50, l.P90, l.P99, l.P999, l.Max))
+		ls.add("Published", fmt.Sprintf("%s events in %s s", whole(r.Published), Figure(r.Seconds)))
 	}
-	if r.Fairness != nil {
-		add("Fairness", r.Fairness.String())
+	if r.Published+r.Deliveries > 0 {
+		ls.add("Delivered", fmt.Sprintf("%s, %s/s, %s MB/s", whole(r.Deliveries), Figure(r.DeliveriesPerSecond), Figure(r.BytesPerSecond/1e6)))
 	}
-	f := r.Faults
-	add("Sequences", fmt.Sprintf("%s silent gaps, %s duplicates, %s malformed, %s out_of_sync, %s events lost",
-		whole(f.SilentGaps), whole(f.Duplicates), whole(f.Malformed), whole(f.OutOfSync), whole(f.Lost)))
-	add("Refusals", r.Refusals.String())
-	add("Closes", r.Closes.String())
+	ls.addDelays(r.Latency, r.Fairness)
+	ls.addCommands(r.Commands)
+	ls.add("Sequences", r.Faults.String())
+	ls.add("Refusals", r.Refusals.String())
+	ls.add("Closes", r.Closes.String())
 	if h := r.Hostile; h != nil {
-		add("Hostile", fmt.Sprintf("%s more clients opened %s sockets", whole(h.Clients), whole(h.Joins)))
-		add("Their refusals", h.Refusals.String())
-		add("Their closes", h.Closes.String())
+		ls.add("Hostile", fmt.Sprintf("%s more clients opened %s sockets", whole(h.Clients), whole(h.Joins)))
+		ls.add("Their refusals", h.Refusals.String())
+		ls.add("Their closes", h.Closes.String())
 	}
 	if s := r.Server; s != nil {
-		text := fmt.Sprintf("%.0f%% of a core, %s MiB resident, %s KiB added per socket", 100*s.Cores, Figure(s.ResidentBytes/(1<<20)), Figure(s.BytesPerSocket/1024))
-		if r.Deliveries > 0 {
+		text := fmt.Sprintf("%.0f%% of a core, %s MiB resident", 100*s.Cores, Figure(s.ResidentBytes/(1<<20)))
+		if s.BytesPerSocket > 0 {
+			text += ", " + Figure(s.BytesPerSocket/1024) + " KiB added per socket"
+		}
+		if s.MicrosPerDelivery > 0 {
 			text += ", " + Figure(s.MicrosPerDelivery) + " µs per delivery"
 		}
-		add("Server", text)
+		ls.add("Server", text)
 	}
 	g := r.Generator
-	text := fmt.Sprintf("%.0f%% of a core (it may use %d), p99 lag %v publishing", 100*g.CPU*float64(g.Cores), g.Cores, g.PublishLag)
-	if g.ReadLag > 0 {
-		text += fmt.Sprintf(" and %v reading", g.ReadLag)
+	ls.add("Generator", fmt.Sprintf("%.0f%% of a core (it may use %d), p99 lag %v publishing and %v reading", 100*g.CPU*float64(g.Cores), g.Cores, g.PublishLag, g.ReadLag))
+	return ls
+}
+
+// lines leaves out the counts that are zero, since the run's own lines show those.
+func (g *GroupResult) lines() (ls lines) {
+	ls.add("Clients", g.group.String())
+	ls.add("Delivered", fmt.Sprintf("%s, %s/s", whole(g.Deliveries), Figure(g.DeliveriesPerSecond)))
+	ls.addDelays(g.Latency, g.Fairness)
+	ls.addCommands(g.Commands)
+	if g.Rejoins > 0 {
+		ls.add("Rejoins", whole(g.Rejoins))
 	}
-	add("Generator", text)
-	return lines
+	if g.Faults != (Faults{}) {
+		ls.add("Sequences", g.Faults.String())
+	}
+	if len(g.Refusals) > 0 {
+		ls.add("Refusals", g.Refusals.String())
+	}
+	if len(g.Closes) > 0 {
+		ls.add("Closes", g.Closes.String())
+	}
+	return ls
 }
 
 const bottleneckNote = "The generator was the bottleneck, so the server may be faster than this. Give the generator cores of its own, or run several."
@@ -123,21 +193,19 @@ const bottleneckNote = "The generator was the bottleneck, so the server may be f
 // WriteSummary writes the result for a terminal.
 func (r *Result) WriteSummary(w io.Writer) error {
 	var text strings.Builder
-	lines, width := r.lines(), 0
-	for _, l := range lines {
-		width = max(width, len(l.Label))
+	for _, g := range r.Groups {
+		text.WriteString(printable(g.Name) + "\n")
+		g.lines().write(&text, "  ")
+		text.WriteString("\n")
 	}
-	for _, l := range lines {
-		fmt.Fprintf(&text, "%-*s  %s\n", width, l.Label, l.Text)
-	}
+	r.lines().write(&text, "")
 	if r.Generator.Bottleneck {
 		text.WriteString("\n" + bottleneckNote + "\n")
 	}
-	if r.Passed() {
-		text.WriteString("\nPASS\n")
-	} else {
-		text.WriteString("\nFAIL\n")
+	if caveat := r.Caveat(); caveat != "" {
+		text.WriteString("\n" + caveat + "\n")
 	}
+	text.WriteString("\n" + r.Verdict.Label() + "\n")
 	_, err := io.WriteString(w, text.String())
 	return err
 }

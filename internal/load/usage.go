@@ -29,6 +29,7 @@ type ServerCost struct {
 	AllocationsPerDelivery float64 `json:"allocations_per_delivery"`
 	ResidentBytes          float64 `json:"resident_bytes"`
 	// BytesPerSocket is the resident memory added since before the first client came, over the sockets.
+	// It is 0 if the server shrank meanwhile, as one does that is still shedding an earlier load.
 	BytesPerSocket float64 `json:"added_bytes_per_socket"`
 }
 
@@ -37,7 +38,7 @@ func newServerCost(empty, before, after Usage, r *Result, elapsed time.Duration)
 	cost := &ServerCost{
 		Cores:          cpu.Seconds() / max(elapsed, time.Microsecond).Seconds(),
 		ResidentBytes:  after.Resident,
-		BytesPerSocket: (after.Resident - empty.Resident) / float64(r.Shape.Sockets),
+		BytesPerSocket: max(after.Resident-empty.Resident, 0) / float64(r.Shape.Sockets),
 	}
 	if r.Published > 0 {
 		cost.MicrosPerEvent = float64(cpu.Microseconds()) / float64(r.Published)

@@ -102,7 +102,7 @@ func (l *lab) cluster(ctx context.Context, t *table) error {
 	}
 	t.compare(oneReplica.name, oneProcess.name)
 	t.compare(threeReplicas.name, oneProcess.name)
-	return l.onSite(ctx, threeReplicas, both, both, func(s *site) error { return l.crowd(ctx, t, s) })
+	return l.onSite(ctx, threeReplicas, both, both, func(s *site) error { return l.holdMany(ctx, t, s) })
 }
 
 const ledgerWrites = "wsbroker_ledger_writes_total"
@@ -134,8 +134,8 @@ func (l *lab) storm(ctx context.Context, t *table, row string, s *site) error {
 	return nil
 }
 
-// crowd holds 15,000 sockets on each replica. That takes a `wsbroker load` for each, to have enough descriptors.
-func (l *lab) crowd(ctx context.Context, t *table, s *site) error {
+// holdMany holds 15,000 sockets on each replica. That takes a `wsbroker load` for each, to have enough descriptors.
+func (l *lab) holdMany(ctx context.Context, t *table, s *site) error {
 	each, start := l.scaled(15_000), time.Now()
 	var generators []*process
 	for i, b := range s.brokers {

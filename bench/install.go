@@ -43,7 +43,7 @@ const brokerPackage = "github.com/wsbroker/wsbroker/cmd/wsbroker"
 // install builds wsbroker from the working tree, and fetches the peers that are needed and missing.
 func install(ctx context.Context, o *options) error {
 	needed := func(server string) bool {
-		return (slices.Contains(o.Suites, "peers") || slices.Contains(o.Suites, "tls") && server != "centrifugo") && slices.Contains(o.Servers, server) || slices.Contains(o.Suites, "hold") && o.Servers[0] == server
+		return (slices.Contains(o.Suites, "peers") || slices.Contains(o.Suites, "tls") && server != "centrifugo") && slices.Contains(o.Servers, server) || (slices.Contains(o.Suites, "hold") || slices.Contains(o.Suites, "memory")) && o.Servers[0] == server
 	}
 	for _, tool := range []struct {
 		needed  bool

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,4 +25,16 @@ func processUsage(pid int) (load.Usage, error) {
 	var size, resident int
 	_, err = fmt.Sscan(string(statm), &size, &resident)
 	return load.Usage{CPU: time.Duration(cpu.Nano()), Resident: float64(resident * os.Getpagesize())}, err
+}
+
+// peakResident is the most bytes that a process has had resident.
+func peakResident(pid int) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	var kibibytes float64
+	_, err = fmt.Sscan(peak, &kibibytes)
+	return kibibytes * 1024, err
 }

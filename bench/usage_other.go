@@ -9,3 +9,5 @@ import (
 )
 
 func processUsage(int) (load.Usage, error) { return load.Usage{}, errors.ErrUnsupported }
+
+func peakResident(int) (float64, error) { return 0, errors.ErrUnsupported }

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+
+	"github.com/coder/websocket"
+
+	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/load"
+)
+
+// sharedAddressConfig lets the benchmark's own plain sockets all come from 127.0.0.1.
+const sharedAddressConfig = "sockets: {per_ip: unlimited, upgrade_rate: unlimited}"
+
+// socketURL mints a token for an account of its own, on a tier with no frame rate.
+func (s *server) socketURL(ctx context.Context, n int) (string, error) {
+	query, err := s.target.Dialect.Query(ctx, 0, load.Identity{Account: "bench-" + strconv.Itoa(n), Tier: "Unlimited"})
+	return s.target.URLs[0] + "?" + query, err
+}
+
+// dial opens a socket that checks nothing. A narrow one has a small receive buffer.
+func dial(ctx context.Context, url string, narrow bool) (*websocket.Conn, error) {
+	var dialer net.Dialer
+	if narrow {
+		dialer.Control = load.NarrowWindow
+	}
+	//nolint:bodyclose // the library closes it
+	conn, _, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: &http.Client{Transport: &http.Transport{DialContext: dialer.DialContext}}})
+	if err == nil {
+		conn.SetReadLimit(-1)
+	}
+	return conn, err
+}
+
+func send(ctx context.Context, conn *websocket.Conn, request frames.Request) error {
+	message, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	return conn.Write(ctx, websocket.MessageText, message)
+}
+
+// skip reads a message, and returns its size.
+func skip(ctx context.Context, conn *websocket.Conn) (int, error) {
+	_, message, err := conn.Reader(ctx)
+	if err != nil {
+		return 0, err
+	}
+	n, err := io.Copy(io.Discard, message)
+	return int(n), err
+}
+
+// heads returns the newest seq of each market's trades.
+func heads(ctx context.Context, s *server, markets []string) (map[string]uint64, error) {
+	conn, err := subscriber(ctx, s, 0, false, frames.Request{Op: frames.OpSubscribe, Channel: "trades", Markets: markets})
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll([]*websocket.Conn{conn})
+	seqs := map[string]uint64{}
+	for range markets {
+		_, message, err := conn.Read(ctx)
+		if err != nil {
+			return nil, err
+		}
+		var ack frames.ServerMessage
+		if json.Unmarshal(message, &ack) != nil || ack.Op != frames.OpSubscribed {
+			return nil, fmt.Errorf("subscribing: %s", message)
+		}
+		seqs[ack.Market] = ack.SeqAtJoin
+	}
+	return seqs, nil
+}
+
+func subscriber(ctx context.Context, s *server, account int, narrow bool, request frames.Request) (*websocket.Conn, error) {
+	url, err := s.socketURL(ctx, account)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := dial(ctx, url, narrow)
+	if err != nil {
+		return nil, err
+	}
+	return conn, send(ctx, conn, request)
+}
+
+// subscribers returns the sockets that it opened, even with an error.
+func subscribers(ctx context.Context, s *server, n int, narrow bool, request func(int) frames.Request) (conns []*websocket.Conn, err error) {
+	for i := range n {
+		conn, err := subscriber(ctx, s, i, narrow, request(i))
+		if err != nil {
+			return conns, err
+		}
+		conns = append(conns, conn)
+	}
+	return conns, nil
+}
+
+func closeAll(conns []*websocket.Conn) {
+	for _, conn := range conns {
+		_ = conn.CloseNow()
+	}
+}

@@ -30,7 +30,7 @@ sockets: {drain_period: 1s, upgrade_rate: 10000, idle_timeout: 10m}
 
 func TestMain(m *testing.M) { brokertest.Main(m) }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -76,19 +76,38 @@ type broker struct {
 
 func brokerOf(p *brokertest.Process) broker { return broker{p.Endpoint, p} }
 
-func startReplica(t *testing.T, urls []string, flags ...string) broker {
+func startReplica(t testing.TB, urls []string, flags ...string) broker {
 	t.Helper()
-	return brokerOf(serve(t, append([]string{"--cluster", "--nats", strings.Join(urls, ",")}, flags...)...).Ready())
+	return startReplicaWith(t, "", urls, flags...)
 }
 
-func serve(t *testing.T, flags ...string) *brokertest.Process {
+// startReplicaWith adds top-level keys to the settings.
+func startReplicaWith(t testing.TB, yaml string, urls []string, flags ...string) broker {
 	t.Helper()
-	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "wsbroker.yaml"), []byte(settings), 0o600))
-	return brokertest.Run(t, dir, []string{"WSBROKER_JWT_SECRET=" + brokertest.JWTSecret}, append([]string{"serve", "--config=wsbroker.yaml"}, flags...)...)
+	return brokerOf(serveWith(t, yaml, append([]string{"--cluster", "--nats", strings.Join(urls, ",")}, flags...)...).Ready())
 }
 
-func connectNATS(t *testing.T, urls []string, options ...nats.Option) *nats.Conn {
+func serve(t testing.TB, flags ...string) *brokertest.Process {
+	t.Helper()
+	return serveWith(t, "", flags...)
+}
+
+func serveWith(t testing.TB, yaml string, flags ...string) *brokertest.Process {
+	t.Helper()
+	return brokertest.Run(t, configured(t, yaml), environment, append([]string{"serve", "--config=wsbroker.yaml"}, flags...)...)
+}
+
+var environment = []string{"WSBROKER_JWT_SECRET=" + brokertest.JWTSecret}
+
+// configured returns a directory that holds wsbroker.yaml.
+func configured(t testing.TB, yaml string) (dir string) {
+	t.Helper()
+	dir = t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "wsbroker.yaml"), []byte(settings+yaml), 0o600))
+	return dir
+}
+
+func connectNATS(t testing.TB, urls []string, options ...nats.Option) *nats.Conn {
 	t.Helper()
 	conn, err := nats.Connect(strings.Join(urls, ","), append(options, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond))...)
 	must(t, err)

@@ -14,7 +14,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
 	"github.com/wsbroker/wsbroker/conn"
@@ -35,8 +34,6 @@ type Broker struct {
 	Addr, AdminAddr string
 	AdminSecret     string
 	Bus             *bus.Bus
-	// Control carries everything but the feed and the ledger.
-	Control *nats.Conn
 	// Link carries commands, cancel requests, and what replicas ask each other.
 	Link *bus.Conn
 	// Public is the routes of the public listener.

@@ -1,8 +1,6 @@
 package broker
 
 import (
-	"fmt"
-
 	"github.com/wsbroker/wsbroker/internal/bus"
 	"github.com/wsbroker/wsbroker/internal/config"
 )
@@ -12,10 +10,6 @@ func (b *Broker) openNATS(cfg *config.Config) (err error) {
 		return err
 	}
 	b.onClose(b.Bus.Close)
-	if b.Control, err = b.Bus.DialForever("control", b.parts.Log); err != nil {
-		return fmt.Errorf("--nats: %w", err)
-	}
-	b.onClose(b.Control.Close)
 	b.Link = b.Bus.Connect("control", bus.ConnOptions{})
 	b.onClose(b.Link.Close)
 	return nil

@@ -16,7 +16,7 @@ func BuildFirstRelease(t testing.TB) (program string) {
 		t.Skip("this checkout lacks the commit " + firstRelease)
 	}
 	dir := t.TempDir()
-	const script = `git -C "$(git rev-parse --show-toplevel)" archive "$0" | tar -xC "$1" && cd "$1" && go build -trimpath ./cmd/wsbroker`
+	const script = `git -C "$(git rev-parse --show-toplevel)" archive "$0" | tar -xC "$1" && cd "$1" && go build ./cmd/wsbroker`
 	if output, err := exec.CommandContext(t.Context(), "sh", "-c", script, firstRelease, dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}

@@ -84,23 +84,6 @@ func (b *Bus) authenticate(cfg config.NATS) error {
 	return nil
 }
 
-// DialForever opens a connection that waits for NATS, and never gives up on it.
-// It has no reconnect buffer: what is sent while the link is down fails at
-// once, and cannot arrive after its sender has given up.
-func (b *Bus) DialForever(purpose string, log zerolog.Logger) (*nats.Conn, error) {
-	noisy := log.Sample(&zerolog.BurstSampler{Burst: 5, Period: 10 * time.Second})
-	var urls []string
-	for _, e := range b.configured {
-		urls = append(urls, e.url)
-	}
-	return nats.Connect(strings.Join(urls, ","), append(b.options[:len(b.options):len(b.options)], nats.Name("wsbroker "+purpose),
-		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectWait(250*time.Millisecond), nats.ReconnectBufSize(-1),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			noisy.Warn().Err(err).Str("connection", purpose).Msg("NATS reported an error")
-		}))...)
-}
-
 // Close stops the embedded server.
 func (b *Bus) Close() {
 	if b.embedded != nil {

@@ -216,3 +216,14 @@ func TestTheEmbeddedServerLogsAMessageOverItsLimit(t *testing.T) {
 	must(t, err)
 	log.await(t, "maximum payload exceeded: 1048577 vs 1048576")
 }
+
+func TestAnInboxHearsThatNobodyListens(t *testing.T) {
+	t.Parallel()
+	b, _ := open(t, config.NATS{Listen: "127.0.0.1:0"})
+	c, _ := connect(t, b)
+	inbox := c.NewInbox()
+	var told atomic.Bool
+	_, err := c.Subscribe(inbox+".*", func(msg *nats.Msg) { told.Store(msg.Header.Get("Status") == "503") })
+	must(t, errors.Join(err, c.PublishMsg(&nats.Msg{Subject: "nobody", Reply: inbox + ".1"})))
+	natstest.Eventually(t, "the server's word", told.Load)
+}

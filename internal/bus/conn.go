@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,7 +25,7 @@ type Conn struct {
 	purpose string
 	options ConnOptions
 	log     zerolog.Logger
-	// queue is the queue group of every subscription, so that a message comes once while two links overlap.
+	// queue is the queue group of every subscription but an inbox, so that a message comes once while two links overlap.
 	queue string
 
 	link    atomic.Pointer[nats.Conn] // nil until the first
@@ -162,7 +163,12 @@ func (c *Conn) Subscribe(subject string, handler nats.MsgHandler) (*Subscription
 }
 
 func (s *Subscription) attach(nc *nats.Conn) error {
-	sub, err := nc.QueueSubscribe(s.subject, s.conn.queue, func(msg *nats.Msg) {
+	queue := s.conn.queue
+	// A server tells only a plain subscription that a request had no responders. So a reply can come twice.
+	if strings.HasPrefix(s.subject, s.conn.bus.inboxPrefix+".") {
+		queue = ""
+	}
+	sub, err := nc.QueueSubscribe(s.subject, queue, func(msg *nats.Msg) {
 		s.handling.Lock()
 		defer s.handling.Unlock()
 		s.handler(msg)

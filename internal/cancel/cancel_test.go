@@ -317,6 +317,9 @@ func TestAReplicaThatLosesItsLease(t *testing.T) {
 	b.wantEnded("kept", "alice")
 
 	a.ledgerLink.Mend()
+	if kept.Disarm(t.Context()) == nil {
+		t.Error("it was disarmed after it had fired")
+	}
 	a.wantLoss(LeaseLost)
 	v.awaitFired("kept", ReplicaLost, 2)
 	a.awaitIdle()
@@ -352,4 +355,20 @@ func TestUnansweredCancelsAreBoundedForEachAccount(t *testing.T) {
 	}
 	_, err := a.Arm(t.Context(), Request{ID: "other", Account: "bob"})
 	must(t, err)
+}
+
+func TestASweepThatIsBehindDoesNotCutAWaitShort(t *testing.T) {
+	v := newVenue(t)
+	a, b := v.start(true), v.start(true)
+	s := b.arm("s", forever)
+	outdated, revision, err := a.Store.Read(t.Context(), "s")
+	must(t, err)
+	s.Release("draining")
+	<-s.parked
+
+	lease, _ := a.Store.Lease()
+	a.adopt(outdated, revision, lease)
+	natstest.Eventually(t, "the deadline to be seen", func() bool { return a.find(s.claim).record(0).Reason == "draining" })
+	must(t, a.takeOver("s").Disarm(t.Context()))
+	v.wantUnfired("s")
 }

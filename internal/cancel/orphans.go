@@ -9,8 +9,10 @@ import (
 const (
 	// leasePoll is how soon a change in the leases is acted on.
 	leasePoll = 50 * time.Millisecond
-	// sweepPeriod is how often the store is swept with no such change, for a write that landed after its lease had ended.
-	sweepPeriod = 30 * time.Second
+	// A sweep can miss a write that lands late, or has not reached the NATS node that serves it. So it is repeated
+	// after firstResweep, and then less and less often.
+	firstResweep = time.Second
+	lastResweep  = time.Minute
 )
 
 // watchLease fires the sessions that have a socket here under a lease that this replica has lost. A peer has fired them
@@ -35,10 +37,11 @@ func (r *Registry) watchLease() {
 func (r *Registry) sweepOrphans() {
 	var endings uint64
 	var swept time.Time
+	var resweep time.Duration
 	for wait := time.Duration(0); pause(r.life, wait); {
 		wait = leasePoll
 		lease, sure := r.Store.Lease()
-		if !sure || !lease.Oldest() || lease.Endings() == endings && time.Since(swept) < sweepPeriod {
+		if !sure || !lease.Oldest() || lease.Endings() == endings && time.Since(swept) < resweep {
 			continue
 		}
 		err := r.Store.Scan(r.life, func(stored ledger.SessionRecord, revision uint64) {
@@ -47,6 +50,9 @@ func (r *Registry) sweepOrphans() {
 			}
 		})
 		if err == nil {
+			if resweep = min(4*resweep, lastResweep); swept.IsZero() || lease.Endings() != endings {
+				resweep = firstResweep
+			}
 			endings, swept = lease.Endings(), time.Now()
 		} else if r.life.Err() == nil {
 			r.noisy.Warn().Err(err).Msg("cannot look for armed sessions whose replica has gone; trying again")

@@ -25,8 +25,12 @@ const (
 	over
 )
 
-// errMoved means that the session is no longer this claim's to change.
-var errMoved = errors.New("the session has moved on")
+var (
+	// errMoved means that the session is no longer this claim's to change.
+	errMoved = errors.New("the session has moved on")
+	// errPostponed means that a session which was about to fire has a deadline that this replica had not seen.
+	errPostponed = errors.New("the session is waiting for a takeover")
+)
 
 // A Loss is why a socket no longer has its session.
 type Loss int
@@ -185,7 +189,8 @@ func (s *Session) record(state ledger.SessionState) ledger.SessionRecord {
 	return ledger.SessionRecord{ID: s.id, Account: s.account, State: state, Claim: s.claim, Holder: s.lease, Reason: s.reason, Deadline: s.deadline}
 }
 
-// storeEventually is store for as long as the Registry is open. It forgets a session that has moved on.
+// storeEventually is store for as long as the Registry is open. It forgets a session that has moved on,
+// and sets the timer of one that is postponed.
 func (s *Session) storeEventually(state ledger.SessionState) (stored bool) {
 	r := s.registry
 	for r.life.Err() == nil {
@@ -200,6 +205,9 @@ func (s *Session) storeEventually(state ledger.SessionState) (stored bool) {
 		case errors.Is(err, errMoved):
 			s.forget()
 			return false
+		case errors.Is(err, errPostponed):
+			s.awaitDeadline()
+			return false
 		case r.life.Err() == nil:
 			r.noisy.Warn().Err(err).Msg("cannot store an armed session; trying again")
 		}
@@ -207,7 +215,7 @@ func (s *Session) storeEventually(state ledger.SessionState) (stored bool) {
 	return false
 }
 
-// store moves the session forward to a state. It gives errMoved, or ledger.ErrUnavailable once ctx has ended.
+// store moves the session forward to a state. It gives errMoved, errPostponed, or ledger.ErrUnavailable once ctx has ended.
 func (s *Session) store(ctx context.Context, state ledger.SessionState) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
@@ -225,7 +233,7 @@ func (s *Session) store(ctx context.Context, state ledger.SessionState) error {
 				continue
 			}
 		}
-		if errors.Is(err, errMoved) {
+		if errors.Is(err, errMoved) || errors.Is(err, errPostponed) {
 			return err
 		}
 		if !pause(ctx, retryPause) {
@@ -244,6 +252,16 @@ func (s *Session) catchUp(ctx context.Context, wanted ledger.SessionState) error
 	if revision > 0 && (stored.Claim != s.claim || stored.State > wanted) {
 		return errMoved
 	}
+	// A peer has fired the session for a replica that does not know yet that it lost its lease.
+	if revision > 0 && s.is(attached) && stored.Holder != s.lease {
+		return errMoved
+	}
 	s.revision = revision
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.is(waiting) && stored.State == ledger.SessionWaiting && !stored.Deadline.Equal(s.deadline) {
+		s.reason, s.deadline = stored.Reason, stored.Deadline
+		return errPostponed
+	}
 	return nil
 }

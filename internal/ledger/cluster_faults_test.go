@@ -3,6 +3,7 @@ package ledger
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -250,4 +251,38 @@ func TestAnAccountIsAnnouncedThoughItsFirstSlotWasNeverUsed(t *testing.T) {
 	awaitUsage(t, c.ledger(1), "a", Usage{Sockets: 1})
 	seat.Close()
 	c.heard.await(t, "a", true, false)
+}
+
+// The ban is checked against the write-back, not the clock, so a slow machine proves the same.
+func TestABanDoesNotWaitForKeysToBeWrittenBack(t *testing.T) {
+	t.Parallel()
+	const keys = 100_000
+	c := startCluster(t, 1, 2)
+	for i := range keys {
+		for _, d := range c.directories {
+			d.apply(entry{format: currentFormat, entryID: entryID{kindKey, strconv.Itoa(i)}, Account: "a", Stamp: 1})
+		}
+	}
+	js, err := jetstream.New(dial(t, c.nats.URLs()))
+	must(t, err)
+	must(t, js.DeleteStream(t.Context(), directoryStream))
+	writtenBack := func() uint64 {
+		stream, err := js.Stream(t.Context(), directoryStream)
+		if err != nil {
+			return 0
+		}
+		return stream.CachedInfo().State.Msgs
+	}
+	eventually(t, "the write-back is under way", func() bool { return writtenBack() > 500 })
+
+	start := time.Now()
+	eventually(t, "the ban is stored", func() bool { return c.directory(0).PutBan(t.Context(), Ban{Account: "mallory"}) == nil })
+	eventually(t, "the peer has the ban", func() bool {
+		_, banned := c.directory(1).Banned("mallory", time.Now())
+		return banned
+	})
+	done := writtenBack()
+	if t.Logf("the ban took %v, with %d keys written back", time.Since(start), done); done > keys/2 {
+		t.Error("it waited for them")
+	}
 }

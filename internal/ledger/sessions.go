@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -71,8 +73,15 @@ func (l Lease) Era() string {
 	return hashedKey("era", string(l.roster.Secret))
 }
 
-// Oldest is true of one replica at a time, which cleans up after those that have gone.
-func (l Lease) Oldest() bool { return l.roster == nil || l.roster.Members[0].Lease == l.Number }
+// Oldest is true of one replica at a time, which cleans up after those that have gone. The first release is passed
+// over, since it knows of no sessions.
+func (l Lease) Oldest() bool {
+	if l.roster == nil {
+		return true
+	}
+	i := slices.IndexFunc(l.roster.Members, func(m member) bool { return strings.HasPrefix(m.Name, knowsRules) })
+	return l.roster.Members[i].Lease == l.Number
+}
 
 // Endings changes whenever a lease ends.
 func (l Lease) Endings() uint64 {

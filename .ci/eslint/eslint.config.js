@@ -6,7 +6,7 @@ const olderThanThisCheck = [
   "bench/relay.js",
   "e2e/console/{console.test,harness,screenshot}.js",
   "e2e/sdk/{harness,sdk.test}.js",
-  "internal/console/static/{account,accounts,api,chart,dom,format,framelog,main,overview,playground,rankings,rates,signin,widgets}.js",
+  "internal/console/static/{account,accounts,api,chart,dom,format,main,overview,playground,rankings,rates,signin,widgets}.js",
 ];
 const inBrowser = "internal/console/static/**";
 

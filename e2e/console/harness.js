@@ -1,48 +1,87 @@
-// Runs a real broker and a real browser. WSBROKER and CHROMIUM name the programs, if not the usual ones.
-import { execFileSync, spawn } from "node:child_process";
-import { once } from "node:events";
-import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { delimiter, join } from "node:path";
-import { fileURLToPath } from "node:url";
+// Runs tests in a real browser, and has the steps that they share. CHROMIUM names the browser, if it is not on PATH.
+import assert from "node:assert/strict";
+import { after, before, describe, test } from "node:test";
 import { chromium } from "playwright-core";
-
-export async function startDemo() {
-  const scratch = mkdtempSync(join(tmpdir(), "wsbroker-console-"));
-  const program = process.env.WSBROKER ?? join(scratch, "wsbroker");
-  if (!process.env.WSBROKER) {
-    execFileSync("go", ["build", "-o", program, "./cmd/wsbroker"], { cwd: fileURLToPath(new URL("../..", import.meta.url)), stdio: "inherit" });
-  }
-  const ports = ["--listen", "--admin-listen", "--nats-listen"].flatMap((flag) => [flag, "127.0.0.1:0"]);
-  const child = spawn(program, ["demo", ...ports, "--data-dir", scratch], { env: { ...process.env, WSBROKER_ADMIN_SECRET: "" } });
-  const exited = once(child, "exit");
-  let output = "";
-  const link = await new Promise((resolve, reject) => {
-    for (const stream of [child.stdout, child.stderr]) {
-      stream.on("data", (text) => {
-        const found = (output += text).match(/(http:\S+#pass=\w+)\s/);
-        if (found) resolve(found[1]);
-      });
-    }
-    exited.then(() => reject(new Error(`the demo exited: ${output}`)), reject);
-  });
-  return {
-    link,
-    origin: new URL(link).origin,
-    secret: readFileSync(join(scratch, "admin-secret"), "utf8").trim(),
-    output: () => output,
-    async stop() {
-      child.kill();
-      await exited;
-      rmSync(scratch, { recursive: true, force: true });
-    },
-  };
-}
+import { brokerProgram, secret } from "./broker.js";
+import { find, Sandbox } from "./processes.js";
 
 export function startBrowser() {
-  const onPath = ["chromium", "chromium-browser", "google-chrome"]
-    .flatMap((name) => process.env.PATH.split(delimiter).map((folder) => join(folder, name)));
-  const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync);
-  if (!executablePath) throw new Error("no Chromium on PATH; install it or set CHROMIUM");
+  const executablePath = process.env.CHROMIUM ?? find("chromium", "chromium-browser", "google-chrome");
   return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+}
+
+let browser;
+
+// Its tests mostly wait, so several run at once, in one browser.
+export function suite(name, define) {
+  describe(name, { concurrency: 4 }, () => {
+    before(async () => {
+      brokerProgram();
+      browser = await startBrowser();
+    });
+    after(() => browser?.close());
+    define();
+  });
+}
+
+// body is given a page and a sandbox of its own. It fails if the page throws, breaks the content policy, or fetches from elsewhere.
+export function pageTest(name, body) {
+  test(name, async () => {
+    const page = await browser.newPage({ ignoreHTTPSErrors: true }), sandbox = new Sandbox(), faults = [], origins = new Set();
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
+    page.on("request", (request) => request.isNavigationRequest() ? origins.add(new URL(request.url()).origin) : origins.has(new URL(request.url()).origin) || faults.push(request.url()));
+    page.on("dialog", (dialog) => dialog.accept());
+    try {
+      await body(page, sandbox);
+    } catch (error) {
+      throw new Error(`${error.stack}\n${faults.join("\n")}\nThe page said:\n${(await page.locator("body").innerText()).slice(0, 3000)}`);
+    } finally {
+      await page.close();
+      await sandbox.close();
+    }
+    assert.deepEqual(faults, []);
+  });
+}
+
+export const button = (within, name) => within.getByRole("button", { name, exact: true });
+export const press = (within, name) => button(within, name).click();
+export const card = (page, name) => page.getByRole("region", { name, exact: true });
+export const see = (within, text) => within.getByText(text).filter({ visible: true }).first().waitFor();
+export const labelled = (page, name) => page.getByRole("textbox", { name, exact: true }).or(page.getByRole("combobox", { name, exact: true }));
+export const go = (page, hash) => page.evaluate((to) => (location.hash = to), `#/${hash}`);
+export const nextAnswer = (page, route) => page.waitForResponse((response) => response.url().includes(`/admin/${route}`));
+
+// The text of each cell, row by row.
+export const cells = (within) => within.locator("tbody tr").evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent)));
+
+// Opens the console signed in: a link's pass may be the secret itself.
+export async function open(page, root, hash = "overview") {
+  await page.goto(`${root}/console/#pass=${secret}`);
+  await see(page, / healthy$/);
+  await go(page, hash);
+}
+
+export async function connect(page, account) {
+  await go(page, "playground");
+  await labelled(page, "Account").fill(account);
+  await press(page, "Mint a token and connect");
+  await see(page, `connected as ${account}`);
+}
+
+export async function send(page, frame) {
+  await labelled(page, "Frame").fill(JSON.stringify(frame));
+  await press(page, "Send");
+}
+
+// A client besides the playground. Without a grant it is anonymous. Resolves to a function that lists what it has received, its close included.
+export async function openSocket(page, broker, grant, ...frames) {
+  const query = grant ? `?token=${(await broker.admin("POST", "tokens", grant)).token}` : "";
+  const received = await page.evaluateHandle(([url, texts]) => new Promise((resolve) => {
+    const socket = new WebSocket(url), lines = [];
+    socket.onopen = () => [...texts, '{"op":"ping"}'].forEach((text) => socket.send(text));
+    socket.onmessage = ({ data }) => lines.push(data) && resolve(lines);
+    socket.onclose = ({ code, reason }) => lines.push(`closed ${code} ${reason}`) && resolve(lines);
+  }), [`ws://${broker.listen}/ws${query}`, frames.map((frame) => JSON.stringify(frame))]);
+  return () => received.jsonValue();
 }

@@ -1,15 +1,17 @@
 // Writes a wide and a narrow picture of each page into the folder given: npm run screenshot -- DIR
 import { join } from "node:path";
-import { startBrowser, startDemo } from "./harness.js";
+import { startDemo } from "./broker.js";
+import { connect, go, labelled, press, see, startBrowser } from "./harness.js";
+import { Sandbox } from "./processes.js";
 
 const folder = process.argv[2] ?? ".";
 const wide = { width: 1360, height: 860 }, narrow = { width: 390, height: 800 };
-const demo = await startDemo();
+const sandbox = new Sandbox(), browser = await startBrowser();
 try {
-  const browser = await startBrowser();
+  const demo = await startDemo(sandbox);
   const page = await browser.newPage({ viewport: wide, colorScheme: "dark" });
-  const press = (name) => page.getByRole("button", { name, exact: true }).click();
-  async function shoot(name) {
+  async function shoot(name, text) {
+    await see(page, text);
     for (const [suffix, size] of [["", wide], ["-narrow", narrow]]) {
       await page.setViewportSize(size);
       await page.waitForTimeout(200); // the charts follow
@@ -19,31 +21,36 @@ try {
   }
 
   await page.goto(demo.link);
-  await page.waitForTimeout(57_500); // the charts span a minute
-  await shoot("console");
+  await page.waitForTimeout(Number(process.env.WATCH_SECONDS ?? 57.5) * 1000); // the charts span a minute
+  await shoot("console", "Replicas");
+  await go(page, "streams");
+  await shoot("streams", "Open in playground");
+  await go(page, "accounts/sim-many-markets");
+  await shoot("account", "Latest refusals");
 
-  await page.getByRole("link", { name: "sim-many-markets" }).first().click();
-  await page.getByText("Latest refusals").waitFor();
-  await shoot("account");
+  await connect(page, "demo");
+  const { channels } = await demo.admin("GET", "status");
+  for (const { name, depths } of channels.filter(({ kind }) => kind === "book" || kind === "table")) {
+    await labelled(page, "Channel").selectOption(name);
+    if (depths.length > 0) await labelled(page, "Depth").selectOption(String(depths[0]));
+    await press(page, "Subscribe");
+  }
+  await shoot("playground", '"op":"subscribed"');
 
   await page.emulateMedia({ colorScheme: "light" });
-  await press("Set tier");
-  await page.getByRole("link", { name: "Accounts" }).click();
-  await page.getByText("Tier overrides").waitFor();
-  await shoot("accounts");
-
-  await page.getByRole("link", { name: "Playground" }).click();
-  await press("Mint a token and connect");
-  await press("Subscribe");
-  await page.locator(".event").nth(3).waitFor();
-  await press("Flood");
-  await page.getByText("closed 1008").waitFor();
-  await shoot("playground");
-
-  await press("Sign out");
-  await page.getByLabel("Admin secret").waitFor();
-  await shoot("sign-in");
-  await browser.close();
+  await demo.admin("PUT", "tiers", { address: "sim-fund", tier: "MarketMaker" });
+  await demo.admin("PUT", "bans/sim-typo", { for: "10m" });
+  await demo.admin("PUT", "ip-bans", { cidr: "203.0.113.0/24", for: "24h" });
+  await go(page, "accounts");
+  await shoot("accounts", "Lift");
+  await go(page, "notices");
+  await shoot("notices", "Send notice");
+  await demo.kill();
+  await go(page, "overview");
+  await shoot("stale", "out of date");
+  await press(page, "Sign out");
+  await shoot("sign-in", "Admin secret");
 } finally {
-  await demo.stop();
+  await browser.close();
+  await sandbox.close();
 }

@@ -1,104 +1,79 @@
-// One account: its use of each limit, why it was refused, and the two things that an operator can do about it.
-import { call, get } from "./api.js";
+// One account: its use of each limit, what it may do, why it was refused, and its sockets.
+import { accountControls } from "./accountcontrols.js";
+import { get } from "./api.js";
 import { h, update } from "./dom.js";
-import { banLength, bytes, clock, compact, count, since, span } from "./format.js";
-import { badge, card, figure, form, meter, options, reasonTone, table } from "./widgets.js";
+import { count } from "./format.js";
+import { budgetsCard, limitCards } from "./limits.js";
+import { socketList } from "./sockets.js";
+import { table } from "./tables.js";
+import { banLength, clock, since } from "./time.js";
+import { accountLink, anonymousIP, badge, card, dim, mono, reasonTone } from "./widgets.js";
 
-const limitTitles = new Map([
-  ["sockets", "Sockets"],
-  ["account_subscriptions", "Subscriptions, all sockets"],
-  ["socket_subscriptions", "Subscriptions, fullest socket"],
-  ["socket_markets", "Markets, fullest socket"],
-  ["frame_rate", "Inbound frames"],
-]);
 const tierSources = { override: "set by an override", token: "from its token", default: "the default tier" };
-const banLengths = { "10 minutes": "10m", "1 hour": "1h", "24 hours": "24h", "Until lifted": undefined };
-const topicsShown = 6;
 
-function limitCard({ name, used, limit }) {
-  const title = limitTitles.get(name) ?? name;
-  if (name === "frame_rate") return card(title, "", limit === null ? figure("No limit") : figure(count(limit), "a second, on each socket"));
-  const known = used !== null && limit !== null;
-  return card(title, known && used >= limit && badge("at the limit", "red"),
-    figure(used === null ? "unknown" : count(used), limit === null ? "no limit" : `of ${count(limit)}`),
-    known && meter(used / limit));
+// A gateway can spend the budgets of an account that never connects.
+const isKnown = (view) => view.known || view.budgets.some((b) => b.scope !== "process" && b.remaining < b.capacity);
+
+function standing(view) {
+  const ban = view.ban ?? view.ips.find(({ ip }) => ip === anonymousIP(view.account))?.ip_ban;
+  return [
+    isKnown(view) ? [badge(view.tier, "blue"), dim(anonymousIP(view.account) ? "anonymous" : tierSources[view.tier_source])] : badge("unknown", "amber"),
+    view.override && view.tier_source !== "override" && badge(`its override names ${view.override}, a tier that no longer exists`, "amber"),
+    ban && badge(`banned ${banLength(ban)}`, "red"),
+  ].flat();
 }
 
-// Whose budget it is: a key's, a market's, or else that of its scope.
-const owner = ({ scope, key_id, market }) => [key_id ? `key ${key_id}` : scope.replaceAll("_", " "), market].filter(Boolean).join(", ");
-
-function budgetsCard(budgets) {
-  return card("Budgets", "", table(budgets, "No budget binds this account.", [
-    ["Budget", (b) => b.bucket],
-    ["Per", (b) => h("span", { class: "dim" }, owner(b))],
-    ["Spent", (b) => meter(1 - b.remaining / b.capacity), "wide optional"],
-    ["Left", (b) => `${count(b.remaining)} of ${count(b.capacity)}`, "number"],
-    ["Refill", (b) => (b.window_ms ? `every ${span(b.window_ms)}` : `${compact(b.refill_tokens_per_minute / 60)}/s`), "number"],
-    ["Full in", (b) => (b.full_after_ms ? span(Math.max(1000, b.full_after_ms)) : "–"), "number"],
-  ]));
+function unknownCard(account) {
+  const looksLikeIP = /^[\d.]+$|^[\da-f]*:[\da-f:/]+$/i.test(account);
+  return card("Nothing is known of this account", "",
+    h("p", {}, "It has no socket, API key, override, ban or recent refusal. Either it has not connected lately, or the name is misspelt: letter case counts."),
+    looksLikeIP && h("p", {}, "For the anonymous clients at this address, see ", accountLink(`~${account}`), "."));
 }
 
 function refusalsCard(refusals) {
   return card("Latest refusals", "", table(refusals, "No running replica has refused this account.", [
-    ["Last at", (r) => h("span", {}, clock(r.at), h("span", { class: "dim" }, ` ${since(r.at)} ago`))],
+    ["Last at", (r) => h("span", {}, clock(r.at), dim(` ${since(r.at)} ago`))],
     ["Code", (r) => badge(r.code, reasonTone(r.code))],
     ["Why", (r) => r.message.replace(`${r.code}: `, ""), "wrap"],
-    ["Replica", (r) => h("span", { class: "mono dim" }, r.replica)],
+    ["From", (r) => mono(r.ip ?? "–")],
+    ["Replica", (r) => dim(mono(r.replica))],
     ["Times", (r) => count(r.count), "number"],
   ], "records"));
 }
 
-function topics({ subscriptions, subscription_count: all }) {
-  const shown = subscriptions.slice(0, topicsShown);
-  const more = all > shown.length ? ` and ${count(all - shown.length)} more` : "";
-  return h("span", { class: "dim", title: subscriptions.join(" ") }, shown.join(", "), more);
-}
-
-function socketsCard(sockets) {
-  return card("Open sockets", "", table(sockets, "None.", [
-    ["From", (s) => h("span", { class: "mono" }, s.ip)],
-    ["API key", (s) => h("span", { class: "mono dim" }, s.key_id ?? "–")],
-    ["Replica", (s) => h("span", { class: "mono dim" }, s.replica)],
-    ["Open for", (s) => since(s.opened_at)],
-    ["Subscriptions", topics, "wrap"],
-    ["Backlog", (s) => bytes(s.backlog_bytes), "number"],
-    ["Sent", (s) => bytes(s.sent_bytes), "number"],
+// Each API key, and each distinct grant among the open sockets that no key minted.
+function grantsCard({ keys, sockets }) {
+  const ofTokens = new Map(sockets.filter((s) => !s.key_id).map((s) => [JSON.stringify([s.permissions, s.accounts]), s]));
+  const list = (items, show) => (items?.length ? h("span", { class: "row tight" }, items.map(show)) : dim("none"));
+  return card("Permissions and sub-accounts", "", table([...keys, ...ofTokens.values()], "It has no API key, and no socket is open.", [
+    ["Held by", (grant) => (grant.key_id ? mono(grant.key_id) : "an open socket's token")],
+    ["Permissions", (grant) => list(grant.permissions, (name) => badge(name, "violet")), "wrap"],
+    ["Sub-accounts", (grant) => list(grant.accounts, accountLink), "wrap"],
   ], "records"));
 }
 
-export function accountPage({ status }, account) {
-  const path = encodeURIComponent(account);
-  const heading = h("div", { class: "row title" }, h("h1", {}, account));
-  const body = h("div", { class: "stack" });
-  const tier = h("select", { "aria-label": "Tier" }, options(status.tiers));
-  const length = h("select", { "aria-label": "Length of the ban" }, options(Object.keys(banLengths)));
-  const clear = h("button", { value: "clear", hidden: true }, "Remove override");
-  const lift = h("button", { value: "lift", hidden: true }, "Lift ban");
-  let shownTier;
+export function accountPage(context, account) {
+  const name = h("h1", {}, account), badges = h("div", { class: "row standing" }), details = h("div", { class: "stack" });
+  const controls = accountControls(context, account), sockets = socketList(context);
+  const limits = h("div", { class: "stack" });
+  controls.element.hidden = sockets.element.hidden = true;
 
-  async function refresh() {
-    const view = await get(`accounts/${path}`);
-    if (view.tier !== shownTier) tier.value = shownTier = view.tier;
-    clear.hidden = view.tier_source !== "override";
-    lift.hidden = !view.ban;
-    update(heading, h("h1", {}, view.account), badge(view.tier, "blue"), h("span", { class: "dim" }, tierSources[view.tier_source]),
-      view.ban && badge(`banned, ${banLength(view.ban)}`, "red"));
-    update(body, h("div", { class: "grid limits" }, view.limits.map(limitCard)),
-      refusalsCard(view.refusals), budgetsCard(view.budgets), socketsCard(view.sockets));
+  function show(view) {
+    const known = isKnown(view);
+    update(name, view.account);
+    update(badges, standing(view));
+    update(limits, known ? h("div", { class: "grid limits" }, limitCards(view)) : unknownCard(view.account));
+    update(details, known && [refusalsCard(view.refusals), grantsCard(view), budgetsCard(view.budgets)]);
+    controls.show(view);
+    sockets.show(view.sockets);
+    controls.element.hidden = false;
+    sockets.element.hidden = !known;
   }
 
-  async function change(action) {
-    if (action === "tier") await call("PUT", "tiers", { address: account, tier: tier.value });
-    if (action === "clear") await call("DELETE", `tiers/${path}`);
-    if (action === "lift") await call("DELETE", `bans/${path}`);
-    if (action === "ban" && confirm(`Ban ${account} and close all of its sockets?`)) {
-      await call("PUT", `bans/${path}`, { for: banLengths[length.value] });
-    }
-    await refresh();
-  }
-
-  const actions = form({ class: "row" }, change,
-    h("span", { class: "row" }, tier, h("button", { value: "tier" }, "Set tier"), clear),
-    h("span", { class: "row" }, length, h("button", { value: "ban", class: "danger" }, "Ban"), lift));
-  return { element: h("div", { class: "stack" }, h("div", { class: "row" }, heading, actions), body), refresh };
+  // What can be clicked comes before whatever changes height, so that it holds still.
+  return {
+    element: h("div", { class: "stack" }, h("div", { class: "row heading" }, name, controls.element), badges, limits, sockets.element, details),
+    ask: () => get(`accounts/${encodeURIComponent(account)}`),
+    show,
+  };
 }

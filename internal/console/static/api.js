@@ -1,34 +1,55 @@
 // The admin API. The secret lives in this tab alone, and is never a cookie, so no other site can make use of it.
 
-const storageKey = "wsbroker.secret";
-const patience = 8000;
+const secretKey = "wsbroker.secret";
+const timeout = 8000;
 
-export const signedIn = () => sessionStorage.getItem(storageKey) !== null;
+export const signedIn = () => sessionStorage.getItem(secretKey) !== null;
 
-export const signIn = (secret) => sessionStorage.setItem(storageKey, secret);
+export const signIn = (secret) => sessionStorage.setItem(secretKey, secret);
 
-export function signOut() {
-  sessionStorage.removeItem(storageKey);
-  location.reload();
-}
+export const signOut = () => sessionStorage.removeItem(secretKey);
 
+// The broker answered, and said no.
 export class Refusal extends Error {
-  constructor(status, message) {
-    super(message);
+  constructor(status, { code, message }) {
+    super(message ?? code);
     this.status = status;
+    this.code = code;
   }
 }
 
-export async function call(method, path, body, secret = sessionStorage.getItem(storageKey)) {
-  const response = await fetch(`../admin/${path}`, {
-    method,
-    headers: { Authorization: `Bearer ${secret}` },
-    body: body && JSON.stringify(body),
-    signal: AbortSignal.timeout(patience),
-  });
-  if (response.ok) return response.json();
-  const refusal = await response.json().catch(() => ({})); // a proxy's answer has only its status
-  throw new Refusal(response.status, refusal.message ?? `HTTP ${response.status}`);
+// No answer came from the broker. A change may have been made all the same.
+export class Unreachable extends Error {
+  constructor(method, cause, advice) {
+    super(`The broker does not answer: ${cause}. ${method === "GET" ? advice : "The change may have been made, so look before you try again."}`);
+  }
+}
+
+async function exchange(method, path, body, secret) {
+  try {
+    const response = await fetch(`../admin/${path}`, {
+      method,
+      headers: { Authorization: `Bearer ${secret}` },
+      body: body && JSON.stringify(body),
+      signal: AbortSignal.timeout(timeout),
+    });
+    return { status: response.status, text: await response.text() };
+  } catch (error) {
+    if (!navigator.onLine) throw new Unreachable(method, "this browser is offline", "Check your network.");
+    const cause = error.name === "TimeoutError" ? `nothing came in ${timeout / 1000} s` : "the connection failed";
+    throw new Unreachable(method, cause, `Check that it is running, and that this browser can reach ${location.host}.`);
+  }
+}
+
+export async function call(method, path, body, secret = sessionStorage.getItem(secretKey)) {
+  const { status, text } = await exchange(method, path, body, secret);
+  const answer = await new Response(text).json().catch(() => null);
+  if (answer && status < 300) return answer;
+  if (answer?.code) throw new Refusal(status, answer);
+  throw new Unreachable(method, `a proxy answered in its place, with HTTP ${status}`, "Check that the broker is running, and the proxy's route to it.");
 }
 
 export const get = (path) => call("GET", path);
+
+// A query string of the fields that have a value.
+export const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, value]) => value)).toString();

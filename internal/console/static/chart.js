@@ -1,8 +1,9 @@
 // A live chart of the last minutes, as lines or as stacked bars. Pointing at it shows that moment's values.
 import { h, svg, update } from "./dom.js";
-import { clock, span } from "./format.js";
+import { span } from "./format.js";
+import { clock, now } from "./time.js";
 
-const margin = { left: 46, top: 6, bottom: 18 };
+const margin = { left: 58, top: 8, bottom: 20 };
 const minute = 60_000;
 // Points further apart than this were not watched in between, and are not joined.
 const longestStep = 5000;
@@ -49,7 +50,7 @@ export function chart({ label, format, least, stacked = false }) {
 
   function draw() {
     const { width, height } = plot.getBoundingClientRect();
-    const end = points.at(-1)?.time ?? Date.now();
+    const end = points.at(-1)?.time ?? now();
     const length = minute * Math.max(1, Math.ceil((end - (points[0]?.time ?? end)) / minute));
     const peaks = points.map((point) => series.reduce((peak, s) => (stacked ? peak + s.value(point) : Math.max(peak, s.value(point))), 0));
     const top = roundUp(Math.max(least, ...peaks));
@@ -60,7 +61,7 @@ export function chart({ label, format, least, stacked = false }) {
     update(plot,
       [0, top / 2, top].flatMap((value) => [
         svg("line", { x1: margin.left, x2: width, y1: y(value), y2: y(value) }),
-        svg("text", { x: margin.left - 7, y: y(value) + 3, "text-anchor": "end" }, format(value)),
+        svg("text", { x: margin.left - 7, y: y(value) + 4, "text-anchor": "end" }, format(value)),
       ]),
       svg("text", { x: margin.left, y: height - 3 }, `${span(length).replace(" 0s", "")} ago`),
       svg("text", { x: width, y: height - 3, "text-anchor": "end" }, clock(pointed ? pointed.time : end)),
@@ -81,7 +82,7 @@ export function chart({ label, format, least, stacked = false }) {
     draw();
   });
   return {
-    element: h("div", {}, plot, legend),
+    element: h("div", { class: "plot" }, plot, legend),
     show(nextPoints, nextSeries) {
       [points, series] = [nextPoints, nextSeries];
       draw();

@@ -1,4 +1,4 @@
-// Numbers and times as people read them.
+// Numbers and lengths of time as people read them.
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -21,8 +21,7 @@ export function span(milliseconds) {
   return `${Math.floor(s / 86400)}d ${Math.floor(s / 3600) % 24}h`;
 }
 
-export const since = (time) => span(Date.now() - new Date(time));
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-export const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
-
-export const banLength = ({ until }) => (until ? `${span(new Date(until) - Date.now())} left` : "until lifted");
+// The name of a stream, or of a subscription to one.
+export const streamName = ({ channel, interval, market, account }) => [channel, interval, market, account].filter(Boolean).join(" ");

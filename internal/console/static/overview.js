@@ -1,9 +1,10 @@
 // The first page: is the edge well, who is busy, and who is being refused.
 import { chart } from "./chart.js";
 import { h, update } from "./dom.js";
-import { compact, count, latency, span } from "./format.js";
-import { accountsCard, refusedCard, streamsCard } from "./rankings.js";
-import { badge, card, figure, meter, reasonTone, table } from "./widgets.js";
+import { compact, count, latency } from "./format.js";
+import { busiestAccounts, busiestStreams, refusedLately } from "./rankings.js";
+import { replicasCard } from "./replicas.js";
+import { card, figure, reasonTone } from "./widgets.js";
 
 function chartCard(title, settings) {
   const note = h("span"), headline = h("div"), plot = chart({ label: title, ...settings });
@@ -17,30 +18,15 @@ function chartCard(title, settings) {
   };
 }
 
-function replicasCard(replicas, point) {
-  return card("Replicas", `${replicas.length} answering`, table(replicas, "", [
-    ["Replica", (r) => h("span", { class: "mono" }, r.replica)],
-    ["State", (r) => badge(r.state, r.state === "ready" ? "green" : "amber")],
-    ["Feed", (r) => (r.feed_up ? badge("up", "green") : badge("down", "red"))],
-    ["Version", (r) => r.version],
-    ["Up for", (r) => span(new Date(r.at) - new Date(r.started_at))],
-    ["Capacity", (r) => meter(r.figures.sockets / r.figures.sockets_max)],
-    ["Sockets", (r) => `${count(r.figures.sockets)} of ${count(r.figures.sockets_max)}`, "number"],
-    ["Subscriptions", (r) => count(r.figures.subscriptions), "number"],
-    ["Deliveries/s", (r) => compact(point?.byReplica.get(r.replica) ?? 0), "number"],
-  ], "records"));
-}
-
 export function overviewPage({ timeline }) {
   const sockets = chartCard("Sockets", { format: compact, least: 4 });
   const deliveries = chartCard("Deliveries", { format: compact, least: 10 });
   const lag = chartCard("Delivery lag", { format: latency, least: 0.001 });
   const refusals = chartCard("Refusals by reason", { format: compact, least: 2, stacked: true });
-  const tables = h("div", { class: "stack" });
+  const streams = busiestStreams(), accounts = busiestAccounts(), refused = refusedLately(), replicas = h("div");
 
-  function refresh() {
+  function show() {
     const { points, latest } = timeline, now = points.at(-1);
-    if (!latest) return;
     const total = (value) => points.reduce((sum, point) => sum + value(point), 0);
     const reasons = Object.keys(latest.total.refusals)
       .map((name) => ({ name, tone: reasonTone(name), value: (p) => p.refusals[name] ?? 0, total: total((p) => p.refused[name] ?? 0) }))
@@ -59,11 +45,12 @@ export function overviewPage({ timeline }) {
       { name: "p50", tone: "blue", value: (p) => p.p50 },
     ], now?.p99 ? latency(now.p99) : "–", "p99", "NATS to socket");
     refusals.show(points, reasons, count(reasons.reduce((sum, reason) => sum + reason.total, 0)), "in this chart", "each second");
-    update(tables,
-      h("div", { class: "grid three" }, streamsCard(latest.busiest_streams), accountsCard(latest.busiest_accounts), refusedCard(latest.latest_refusals)),
-      replicasCard(latest.replicas, now));
+    streams.show(latest.busiest_streams);
+    accounts.show(latest.busiest_accounts);
+    refused.show(latest.latest_refusals);
+    update(replicas, replicasCard(latest, now));
   }
 
-  const charts = h("div", { class: "grid two" }, [sockets, deliveries, lag, refusals].map((c) => c.element));
-  return { element: h("div", { class: "stack" }, charts, tables), refresh };
+  const grid = (columns, ...cards) => h("div", { class: `grid ${columns}` }, cards.map((c) => c.element));
+  return { element: h("div", { class: "stack" }, grid("two", sockets, deliveries, lag, refusals), grid("three", streams, accounts, refused), replicas), show };
 }

@@ -1,95 +1,82 @@
-// A client in the page: mints a token, opens a real socket, and shows every frame.
-import { call, get } from "./api.js";
+// A client in the page: mints a token, opens a real socket, and shows every frame and what they add up to.
 import { h, update } from "./dom.js";
-import { frameLog } from "./framelog.js";
-import { accountHash, badge, card, field, form, options } from "./widgets.js";
+import { plural } from "./format.js";
+import { field, form, input } from "./forms.js";
+import { Client, ping } from "./playground/client.js";
+import { connectionForm } from "./playground/connection.js";
+import { frameLog } from "./playground/framelog.js";
+import { subscribeForm } from "./playground/subscribe.js";
+import { copyCards, subscriptionTable } from "./playground/views.js";
+import { accountHash, badge, card } from "./widgets.js";
 
-const tones = new Map([["event", "event"], ["error", "red"], ["out_of_sync", "amber"]]);
-const ping = JSON.stringify({ op: "ping" });
-const flood = { batch: 50, pause: 20, most: 5000 };
+const drawEvery = 100;
 
-function socketURL({ listen, tls }) {
-  const colon = listen.lastIndexOf(":"), host = listen.slice(0, colon);
-  return `${tls ? "wss" : "ws"}://${["[::]", "0.0.0.0"].includes(host) ? location.hostname : host}${listen.slice(colon)}/ws`;
-}
+export function playgroundPage(context) {
+  const log = frameLog(), client = new Client(context, log, drawSoon);
+  const connection = connectionForm(context, client), subscribe = subscribeForm(context, client);
+  const held = h("div"), copies = h("div", { class: "grid copies" }), pauseNote = h("span");
+  const pause = h("button", { onclick: togglePause, "aria-pressed": "false" }, "Pause");
+  const viewAccount = h("button", { onclick: () => (location.hash = accountHash(client.grant.account)) }, "View account");
+  let paused = false, scheduled = null;
 
-export function playgroundPage({ status }) {
-  const input = (value, required = true) => h("input", { value, required, spellcheck: "false" });
-  const account = input("demo"), url = input(socketURL(status));
-  const tier = h("select", {}, h("option", { value: "" }, "Its own"), options(status.tiers));
-  const channel = input("trades"), market = input("BTC-USD", false), raw = input(ping);
-  const toggle = h("button", { class: "primary" }), state = h("span"), log = frameLog();
-  const whileOpen = h("fieldset", { class: "stack" });
-  let socket = null;
-
-  function show(text, tone) {
-    update(state, badge(text, tone));
-    toggle.textContent = socket ? "Disconnect" : "Mint a token and connect";
-    whileOpen.disabled = socket?.readyState !== WebSocket.OPEN;
-  }
-
-  // A browser hides the answer to a refused upgrade, but the broker remembers it.
-  async function explainRefusal(name, before) {
-    const [latest] = (await get(`accounts/${encodeURIComponent(name)}`)).refusals;
-    const fresh = latest && latest.at !== before?.at;
-    log.add("•", fresh ? `refused: ${latest.code}: ${latest.message}` : `could not open ${url.value}; can this browser reach it?`, "red");
-  }
-
-  async function connect() {
-    if (socket) return socket.close(1000);
-    const name = account.value.trim();
-    const [before] = (await get(`accounts/${encodeURIComponent(name)}`)).refusals;
-    const { token } = await call("POST", "tokens", { account: name, tier: tier.value });
-    if (socket) return; // a second click got there first
-    let opened = false;
-    socket = new WebSocket(`${url.value}?token=${encodeURIComponent(token)}`);
-    socket.onopen = () => {
-      opened = true;
-      log.add("•", `connected as ${name}`, "green");
-      show("open", "green");
-    };
-    socket.onmessage = ({ data }) => log.add("←", data, tones.get(JSON.parse(data).op) ?? "green");
-    socket.onclose = ({ code, reason }) => {
-      socket = null;
-      show("closed", "grey");
-      if (opened) log.add("•", `closed ${code} ${reason}`, code === 1000 ? "grey" : "red");
-      else explainRefusal(name, before).catch((error) => log.add("•", error.message, "red"));
-    };
-    show("connecting", "amber");
-  }
-
-  function send(text) {
-    socket.send(text);
-    log.add("→", text, "blue");
-  }
-
-  async function sendFlood() {
-    const target = socket;
-    log.add("→", `${ping} again and again, up to ${flood.most} times`, "blue");
-    for (let sent = 0; sent < flood.most && target.readyState === WebSocket.OPEN; sent += flood.batch) {
-      for (let i = 0; i < flood.batch; i++) target.send(ping);
-      await new Promise((resolve) => setTimeout(resolve, flood.pause));
-    }
-  }
-
-  const subscription = (op) => send(JSON.stringify({ op, channel: channel.value.trim(), market: market.value.trim() || undefined }));
-  whileOpen.append(
-    card("Subscribe", "", form({ class: "stack" }, subscription,
-      h("div", { class: "grid two" }, field("Channel", channel), field("Market", market)),
-      h("div", { class: "grid two" }, h("button", { value: "subscribe" }, "Subscribe"), h("button", { value: "unsubscribe" }, "Unsubscribe")))),
-    card("Send anything", "", form({ class: "stack" }, () => send(raw.value), field("Frame", raw), h("button", {}, "Send"))),
-    card("Break the frame rate", "", form({ class: "stack" }, sendFlood,
+  const raw = input({ value: ping, required: true });
+  const whileOpen = h("fieldset", { class: "stack" },
+    card("Send anything", "", form({ class: "stack" }, () => client.send(raw.value), field("Frame", raw), h("button", {}, "Send"))),
+    card("Break the frame rate", "", form({ class: "stack" }, () => client.flood(),
       h("p", { class: "dim" }, "The burst is answered, one notice follows, and then the broker closes with 1008."),
       h("button", { class: "danger" }, "Flood"))));
 
+  function draw() {
+    scheduled = null;
+    connection.show();
+    subscribe.show();
+    whileOpen.disabled = client.state !== "open";
+    viewAccount.disabled = !client.grant;
+    update(pauseNote, paused && badge(`paused: ${plural(log.undrawn(), "line")} since`, "amber"));
+    [held, copies].forEach((part) => part.classList.toggle("stale", paused));
+    if (paused || !held.isConnected) return;
+    update(held, subscriptionTable(client.subscriptions, client.silences));
+    update(copies, copyCards([...client.subscriptions.streams.values()]));
+    log.draw();
+  }
+
+  function drawSoon() {
+    scheduled ??= setTimeout(draw, drawEvery);
+  }
+
+  // Only the drawing stops. The socket is still read, so nothing is missed.
+  function togglePause() {
+    paused = !paused;
+    pause.ariaPressed = String(paused);
+    draw();
+  }
+
+  // A link from the Streams page names a stream to open.
+  async function follow(stream) {
+    history.replaceState(null, "", "#/playground"); // so that a reload opens no socket
+    const channel = subscribe.choose(stream);
+    if (!channel) throw new Error(`There is no channel ${stream.channel}.`);
+    if (await connection.reach(channel, stream.account)) subscribe.send("subscribe");
+  }
+
   const tools = h("span", { class: "row" },
     h("label", { class: "row" }, h("input", { type: "checkbox", onchange: () => log.element.classList.toggle("quiet") }), "Hide events"),
-    h("button", { onclick: log.clear }, "Clear"),
-    h("button", { onclick: () => (location.hash = accountHash(account.value.trim())) }, "View account"));
-  const connection = card("Socket", state, form({ class: "stack" }, connect,
-    h("div", { class: "grid two" }, field("Account", account), field("Tier", tier)), field("URL", url), toggle));
-  show("closed", "grey");
+    h("button", { onclick: log.clear }, "Clear"));
   return {
-    element: h("div", { class: "grid sidebar" }, h("div", { class: "stack" }, connection, whileOpen), card("Frames, newest first", tools, log.element)),
+    element: h("div", { class: "grid sidebar" },
+      h("div", { class: "stack" }, connection.element, subscribe.element, whileOpen),
+      h("div", { class: "stack" },
+        card("Subscriptions", h("span", { class: "row" }, pauseNote, pause, viewAccount), held), copies, card("Frames, newest first", tools, log.element))),
+    isOpen: () => client.state === "open",
+    close: () => client.close(),
+    show: subscribe.showMenus,
+    enter(stream) {
+      draw();
+      if (!stream.channel) return;
+      follow(stream).catch((error) => {
+        log.add("•", error.message, "red");
+        draw();
+      });
+    },
   };
 }

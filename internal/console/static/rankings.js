@@ -1,30 +1,37 @@
 // Who is busy, and who is being refused.
 import { h } from "./dom.js";
-import { bytes, compact, count, since } from "./format.js";
-import { accountLink, badge, card, meter, reasonTone, table } from "./widgets.js";
+import { bytes, compact, count, streamName } from "./format.js";
+import { liveTable } from "./tables.js";
+import { since } from "./time.js";
+import { accountLink, badge, dim, meter, reasonTone, streamHash } from "./widgets.js";
 
-export function streamsCard(streams) {
-  return card("Busiest markets", "", table(streams, "Nothing is being delivered.", [
-    ["Stream", (s) => [s.market, " ", h("span", { class: "dim" }, s.channel)], "clip"],
-    ["", (s) => meter(s.deliveries_per_second / streams[0].deliveries_per_second, "green"), "optional"],
+const shareOfTop = (figure, tone) => (row, rows) => meter(row[figure] / (Math.max(...rows.map((other) => other[figure])) || 1), tone);
+
+export const busiestStreams = () => liveTable({
+  title: "Busiest markets", empty: "Nothing is being delivered.", key: streamName,
+  columns: [
+    ["Stream", (s) => h("a", { href: streamHash("streams", s), title: streamName(s) }, s.market, " ", dim(s.channel)), "clip"],
+    ["", shareOfTop("deliveries_per_second", "green"), "optional"],
     ["Subscribers", (s) => count(s.subscribers), "number"],
     ["Deliveries/s", (s) => compact(s.deliveries_per_second), "number"],
-  ]));
-}
+  ],
+});
 
-export function accountsCard(accounts) {
-  return card("Busiest accounts", "", table(accounts, "No socket is open.", [
+export const busiestAccounts = () => liveTable({
+  title: "Busiest accounts", empty: "No socket is open.", key: (a) => a.account,
+  columns: [
     ["Account", (a) => accountLink(a.account), "clip"],
-    ["", (a) => meter(a.bytes_per_second / (accounts[0].bytes_per_second || 1), "blue"), "optional"],
+    ["", shareOfTop("bytes_per_second", "blue"), "optional"],
     ["Sockets", (a) => count(a.sockets), "number"],
     ["Sent", (a) => `${bytes(a.bytes_per_second)}/s`, "number"],
-  ]));
-}
+  ],
+});
 
-export function refusedCard(refusals) {
-  return card("Refused lately", "", table(refusals, "No account has been refused.", [
+export const refusedLately = () => liveTable({
+  title: "Refused lately", empty: "No account has been refused.", key: (r) => r.account,
+  columns: [
     ["Account", (r) => accountLink(r.account), "clip"],
     ["Reason", (r) => badge(r.code, reasonTone(r.code))],
     ["Ago", (r) => since(r.at), "number"],
-  ]));
-}
+  ],
+});

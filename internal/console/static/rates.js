@@ -6,8 +6,8 @@ const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 function pointBetween(before, after, time) {
   const point = { time, ...after.total, deliveries: 0, feed_messages: 0, refusals: {}, refused: {}, gaps: 0, byReplica: new Map() };
   const lag = { count: 0, buckets: after.total.lag.buckets.map(({ seconds }) => ({ seconds, count: 0 })) };
-  for (const { replica, at, figures } of after.replicas) {
-    const earlier = before.replicas.find((other) => other.replica === replica);
+  for (const { replica, started_at, at, figures } of after.replicas) {
+    const earlier = before.replicas.find((other) => other.replica === replica && other.started_at === started_at);
     const seconds = earlier ? (new Date(at) - new Date(earlier.at)) / 1000 : 0;
     if (seconds <= 0) continue;
     const growth = (pick) => (pick(figures) ?? 0) - (pick(earlier.figures) ?? 0);
@@ -45,7 +45,7 @@ export class Timeline {
   points = [];
   latest = null;
 
-  add(stats, time = Date.now()) {
+  add(stats, time) {
     if (this.latest) this.points.push(pointBetween(this.latest, stats, time));
     this.points = this.points.filter((point) => time - point.time <= kept);
     this.latest = stats;

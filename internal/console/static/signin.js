@@ -1,19 +1,25 @@
 import { call, signIn } from "./api.js";
 import { h } from "./dom.js";
-import { brand, field, form } from "./widgets.js";
+import { field, form } from "./forms.js";
+import { brand } from "./widgets.js";
 
-export function signInForm(onSignedIn) {
+const wrong = "That is not this broker's admin secret.";
+
+// reason says why the last session ended, unless the operator ended it.
+export function signInForm(onSignedIn, reason) {
   const secret = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
   async function submit() {
-    const given = secret.value.trim();
+    // A header holds bytes, and fetch refuses any character past U+00FF.
+    const given = Array.from(new TextEncoder().encode(secret.value.trim()), (byte) => String.fromCharCode(byte)).join("");
     await call("GET", "status", undefined, given).catch((error) => {
-      throw error.status === 403 ? new Error("That is not this broker's admin secret.") : error;
+      throw error.code === "forbidden" ? new Error(wrong) : error;
     });
     signIn(given);
-    await onSignedIn();
+    onSignedIn();
   }
   return form({ class: "card stack sign-in" }, submit,
     brand(),
+    h("p", { class: "problem" }, reason),
     field("Admin secret", secret),
     h("button", { class: "primary" }, "Sign in"),
     h("p", { class: "dim" }, "It is the value of WSBROKER_ADMIN_SECRET, or else the file admin-secret in the data directory."));

@@ -1,0 +1,78 @@
+// Why is this market silent? Each stream over all replicas, with its rate, age, soundness and last fault.
+import { get, query } from "./api.js";
+import { h, update } from "./dom.js";
+import { compact, count, plural, span, streamName } from "./format.js";
+import { field, form, input, option, options } from "./forms.js";
+import { liveTable } from "./tables.js";
+import { clock, since } from "./time.js";
+import { accountLink, badge, card, dim, mono, streamHash } from "./widgets.js";
+
+const limit = 100;
+// Each answer has every replica look through its streams, so this page asks less often than the others.
+const interval = 3000;
+const typingPause = 250;
+const quietAfter = 60_000;
+
+function condition({ sound, age_ms }) {
+  if (age_ms === null) return badge("nothing published", "amber");
+  if (!sound) return badge("not sound", "red");
+  return age_ms >= quietAfter ? badge("sound, but quiet", "grey") : badge("sound", "green");
+}
+
+function lastFault({ last_fault: fault }) {
+  if (!fault) return dim("none");
+  return h("span", {}, fault.message, " ", dim(`${fault.reason}, on ${fault.replica} at ${clock(fault.at)}, ${since(fault.at)} ago`));
+}
+
+const columns = [
+  ["Stream", (s) => h("span", {}, s.account ? accountLink(s.account) : h("b", {}, s.market), " ", dim([s.channel, s.interval].filter(Boolean).join(" "))), "wrap"],
+  ["State", condition],
+  ["Subscribers", (s) => count(s.subscribers), "number"],
+  ["Events/s", (s) => compact(s.events_per_second), "number"],
+  ["Newest seq", (s) => (s.age_ms === null ? "–" : mono(String(s.seq))), "number"],
+  ["Age", (s) => (s.age_ms === null ? "–" : s.age_ms < 1000 ? `${count(s.age_ms)} ms` : span(s.age_ms)), "number"],
+  ["Last fault", lastFault, "wrap wide"],
+  ["", (s) => h("a", { href: streamHash("playground", s), "aria-label": `Open ${streamName(s)} in the playground` }, "Open in playground"), "number"],
+];
+
+export function streamsPage({ status, refresh }, fields) {
+  const channel = h("select", {}, option("", "Any"), options(status.channels.map(({ name }) => name)));
+  const market = input({ type: "search", value: fields.market ?? "" }), account = input({ type: "search", value: fields.account ?? "" });
+  channel.value = fields.channel ?? "";
+  const filter = () => ({ channel: channel.value, market: market.value.trim(), account: account.value.trim() });
+  const empty = "No stream matches: nothing has been published under such a name lately, and nobody is subscribed to one. Check the publisher's subject.";
+  const list = liveTable({ title: "Streams", empty, key: streamName, columns, layout: "records" }), summary = h("span");
+  let typing, listed;
+
+  function search() {
+    clearTimeout(typing);
+    if (!summary.isConnected) return;
+    history.replaceState(null, "", streamHash("streams", filter()));
+    refresh();
+  }
+
+  function oninput() {
+    clearTimeout(typing);
+    typing = setTimeout(search, typingPause);
+  }
+
+  function show({ asked, streams, matched }) {
+    if (asked !== listed) list.forget();
+    listed = asked;
+    const unsound = streams.filter((s) => !s.sound).length;
+    update(summary, unsound > 0 && badge(`${count(unsound)} not sound`, "red"));
+    list.show(streams, matched > streams.length ? `${count(streams.length)} of ${count(matched)}: search to see the rest` : plural(streams.length, "stream"));
+  }
+
+  const finder = card("Why is this market silent?", summary, form({ class: "grid filters", oninput }, search,
+    field("Market", market), field("Channel", channel), field("Account", account), h("button", { class: "primary" }, "Search")));
+  return {
+    element: h("div", { class: "stack" }, finder, list.element),
+    async ask() {
+      const asked = query({ ...filter(), limit });
+      return { ...(await get(`streams?${asked}`)), asked };
+    },
+    show,
+    interval,
+  };
+}

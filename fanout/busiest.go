@@ -18,18 +18,21 @@ const busiestStreams = 10
 
 // Busiest returns the public streams with the most deliveries.
 func (h *Hub) Busiest() []StreamLoad {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Clone(h.busiest)
+	if busiest := h.janitor.busiest.Load(); busiest != nil {
+		return slices.Clone(*busiest)
+	}
+	return nil
 }
 
-// rank adds a stream to a ranking if it belongs there, and restarts its count. The caller holds Hub.mu.
+// rank adds a stream to a ranking if it belongs there, and restarts its count. The caller holds shard.mu.
 func rank(ranking []StreamLoad, st *stream, seconds float64) []StreamLoad {
 	load := StreamLoad{Channel: st.key.Channel, Market: st.key.Market}
-	for _, l := range st.lanes {
-		load.Subscribers += len(l.subscriptions)
-		load.PerSecond += float64(l.deliveries) / seconds
-		l.deliveries = 0
+	for _, v := range st.views {
+		for _, l := range v.lanes {
+			load.Subscribers += len(l.subscriptions)
+			load.PerSecond += float64(l.deliveries) / seconds
+			l.deliveries = 0
+		}
 	}
 	if st.key.Account != "" || load.PerSecond == 0 {
 		return ranking

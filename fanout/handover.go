@@ -2,13 +2,17 @@ package fanout
 
 import (
 	"bufio"
-	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/wsbroker/wsbroker/internal/book"
+	"github.com/wsbroker/wsbroker/internal/peers"
+	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 // A replica that starts copies every stream from one peer before it admits a
@@ -18,15 +22,15 @@ import (
 const (
 	handoverVersion  = 1
 	handoverAttempts = 3
-	pageSize         = 256 << 10
-	pageTimeout      = 2 * time.Second
-	// adoptionOverlap is how long this replica's feed may still bring what the peer handed over.
-	adoptionOverlap = 30 * time.Second
-	// routeSettle is the time allowed for a message or a subscription to cross a NATS cluster.
-	routeSettle = 100 * time.Millisecond
+	// firstPageTimeout allows for a peer that lists a million streams before it sends one.
+	firstPageTimeout = 10 * time.Second
+	// everyKind is the request of a replica that reads all of a streamRecord. An
+	// empty request is from one that knows only its first fields, and no book, table or period.
+	everyKind = "all"
 )
 
 // A streamRecord is a stream as it travels. The record with no channel ends the handover.
+// gob skips the fields that a reader lacks, so adding one needs no new version.
 type streamRecord struct {
 	Version                  int
 	Channel, Market, Account string
@@ -34,6 +38,17 @@ type streamRecord struct {
 	Broken                   bool
 	Fingerprints             []uint64
 	Events                   []eventRecord
+
+	Interval         string
+	Kind             policy.ChannelKind
+	Suspect, Watched bool
+	Idle             time.Duration
+	// Snapshot is the book or the table, whose last frame was numbered SnapshotSeq.
+	Snapshot    []byte
+	SnapshotSeq uint64
+	// For another ReusedFor, a cursor from ReusedFrom to ReusedTo could be from before a restart.
+	ReusedFrom, ReusedTo uint64
+	ReusedFor            time.Duration
 }
 
 type eventRecord struct {
@@ -41,11 +56,11 @@ type eventRecord struct {
 	Age   time.Duration
 }
 
-// adoptHistory runs while the feed's messages wait, so those that the peer also has are recognised as repeats.
-func (f *Feed) adoptHistory(ctx context.Context, nc *nats.Conn) {
+// adoptHistory runs while the link holds its messages, so those that the peer also has are recognised as repeats.
+func (f *Feed) adoptHistory(l *link) {
 	for range handoverAttempts {
-		streams, err := f.fetchHistory(ctx, nc)
-		if errors.Is(err, nats.ErrNoResponders) || ctx.Err() != nil {
+		streams, err := f.fetchHistory(l)
+		if errors.Is(err, nats.ErrNoResponders) || l.ctx.Err() != nil {
 			return
 		}
 		if err == nil {
@@ -56,17 +71,20 @@ func (f *Feed) adoptHistory(ctx context.Context, nc *nats.Conn) {
 	}
 }
 
-func (f *Feed) fetchHistory(ctx context.Context, nc *nats.Conn) (streams int, err error) {
-	inbox, err := nc.SubscribeSync(nc.NewInbox())
+func (f *Feed) fetchHistory(l *link) (streams int, err error) {
+	inbox, err := l.nc.SubscribeSync(l.nc.NewInbox())
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = inbox.Unsubscribe() }()
-	if err := nc.PublishRequest(f.peers, inbox.Subject, nil); err != nil {
+	if err := l.nc.PublishRequest(peers.Subject(f.network, "history"), inbox.Subject, []byte(everyKind)); err != nil {
 		return 0, err
 	}
-	decoder := gob.NewDecoder(&pageReader{inbox: inbox})
-	for ; ctx.Err() == nil; streams++ {
+	if err := errors.Join(l.nc.Flush(), l.nc.LastError()); err != nil {
+		return 0, err // a subject was refused, so no page will come
+	}
+	decoder := gob.NewDecoder(&pageReader{ctx: l.ctx, inbox: inbox, timeout: firstPageTimeout})
+	for ; ; streams++ {
 		var record streamRecord
 		if err := decoder.Decode(&record); err != nil {
 			return streams, err
@@ -78,15 +96,15 @@ func (f *Feed) fetchHistory(ctx context.Context, nc *nats.Conn) (streams int, er
 			return streams, nil
 		}
 		f.hub.adopt(record)
+		f.hub.stayWithinMemory()
 	}
-	return streams, ctx.Err()
 }
 
-func (f *Feed) serveHistory(nc *nats.Conn) error {
-	_, err := nc.QueueSubscribe(f.peers, "replicas", func(request *nats.Msg) {
-		// Not in the handler, which catchUpWith waits for.
+func (f *Feed) serveHistory(l *link) error {
+	_, err := l.nc.QueueSubscribe(peers.Subject(f.network, "history"), "replicas", func(request *nats.Msg) {
+		// Not in the handler, which catchUp waits for.
 		go func() {
-			if err := f.sendHistory(nc, request.Reply); err != nil {
+			if err := f.sendHistory(l, request.Reply, string(request.Data) == everyKind); err != nil {
 				f.log.Warn().Err(err).Msg("could not hand history to a peer")
 			}
 		}()
@@ -94,92 +112,100 @@ func (f *Feed) serveHistory(nc *nats.Conn) error {
 	return err
 }
 
-func (f *Feed) sendHistory(nc *nats.Conn, inbox string) error {
+func (f *Feed) sendHistory(l *link, inbox string, everyKind bool) error {
 	// The copy must hold everything that was published before the newcomer subscribed.
-	time.Sleep(routeSettle)
-	if err := catchUpWith(nc); err != nil {
+	pause(l.ctx, routeSettle)
+	if err := l.catchUp(); err != nil {
 		return err
 	}
-	var records []streamRecord
-	f.hub.eachStream(func(st *stream) { records = append(records, f.hub.record(st)) })
+	var streams []*stream
+	f.hub.eachStream(func(st *stream) {
+		if everyKind || st.channel.shape == nil && st.key.Interval == "" {
+			streams = append(streams, st)
+		}
+	})
 
-	pages := bufio.NewWriterSize(pageWriter{nc, inbox}, pageSize)
+	pages := bufio.NewWriterSize(pageWriter{l.nc, inbox}, pageSize)
 	encoder := gob.NewEncoder(pages)
-	for _, record := range append(records, streamRecord{Version: handoverVersion}) {
-		if err := encoder.Encode(record); err != nil {
+	for _, st := range streams {
+		record, held := st.record()
+		if held != nil {
+			record.Snapshot = held.AppendSnapshot(make([]byte, 0, held.SnapshotSize()))
+		}
+		if record.Suspect && !everyKind {
+			record.Head, record.Broken, record.Events = 0, true, nil
+		}
+		if err := encoder.Encode(&record); err != nil {
 			return err
 		}
+	}
+	if err := encoder.Encode(streamRecord{Version: handoverVersion}); err != nil {
+		return err
 	}
 	return pages.Flush()
 }
 
-// record shares the stream's frames, and copies none. The caller holds mu.
-func (h *Hub) record(st *stream) streamRecord {
-	record := streamRecord{
-		Version: handoverVersion,
-		Channel: st.key.Channel, Market: st.key.Market, Account: st.key.Account,
-		Head: st.head, Base: st.history.base, Highest: st.seen.highest, Broken: st.broken,
-		Fingerprints: st.seen.oldestFirst(),
-		Events:       make([]eventRecord, st.history.count),
+// record shares the stream's frames, and leaves its book to be encoded with no lock held.
+func (st *stream) record() (record streamRecord, held *book.Book) {
+	st.shard.lock()
+	defer st.shard.mu.Unlock()
+	now := st.shard.now
+	record = streamRecord{
+		Version: handoverVersion, Kind: st.channel.Kind,
+		Channel: st.key.Channel, Market: st.key.Market, Interval: st.key.Interval, Account: st.key.Account,
+		Head: st.head, Base: st.base, Highest: st.order.Newest(), Fingerprints: st.order.NewestFingerprints(math.MaxInt),
+		// A stream that has been evicted since it was listed is no longer kept up.
+		Broken: st.broken, Suspect: st.order.Suspected() || st.removed, Watched: st.watched, Idle: now - st.touched,
 	}
-	now := h.now()
-	for i := range record.Events {
-		record.Events[i] = eventRecord{st.history.at(i).frame, now - st.history.at(i).arrived}
+	if t := st.trouble; t != nil {
+		record.ReusedFrom, record.ReusedTo, record.ReusedFor = t.reused.from, t.reused.to, max(0, t.reused.until-now)
 	}
-	return record
+	st.history.each(st.history.count, func(frame []byte, event heldEvent) {
+		record.Events = append(record.Events, eventRecord{frame, max(0, event.age(now))})
+	})
+	if k, isBook := st.kind.(*bookKind); isBook && k.book != nil {
+		held, record.SnapshotSeq = k.book.Copy(), k.seq
+	}
+	return record, held
 }
 
 func (h *Hub) adopt(record streamRecord) {
-	key := Key{Account: record.Account}
+	key := Key{Interval: record.Interval, Account: record.Account}
 	key.Channel, key.Market = record.Channel, record.Market
-	now := h.now()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	st := h.stream(key)
-	st.head, st.broken, st.published = record.Head, record.Broken, record.Head != 0
-	st.seen = fingerprints{ring: record.Fingerprints, highest: record.Highest}
-	st.adopted = record.Head
-	st.history = history{base: record.Base}
+	c := h.channel(key.Channel)
+	if !c.carries(key) || record.Kind != c.Kind && (record.Kind != "" || c.shape != nil) {
+		return // the peer has other settings
+	}
+	var snapshot body
+	if record.Snapshot != nil {
+		var err error
+		if snapshot, err = c.read(record.Snapshot); err != nil {
+			record.Events = nil // max_entries is lower here, so it must be refilled
+		}
+	}
+
+	sh := h.shardOf(key)
+	sh.lock()
+	defer sh.mu.Unlock()
+	st := sh.stream(key)
+	defer st.measure()
+	st.head, st.base, st.broken, st.watched = record.Head, record.Base, record.Broken, record.Watched || record.Kind == ""
+	st.touched, st.lastEvent = sh.now-record.Idle, sh.now-record.Idle
+	st.order.Restore(record.Head, record.Fingerprints)
+	if st.stale = record.Suspect; st.stale {
+		st.order.Suspect(false)
+	}
+	if record.Head != 0 || record.Broken {
+		st.markPublished()
+	}
+	if record.ReusedFor > 0 {
+		st.troubled().reused = cursorRange{record.ReusedFrom, record.ReusedTo, sh.now + record.ReusedFor}
+	}
+	if k, isBook := st.kind.(*bookKind); isBook && snapshot.parsed != nil {
+		k.book, k.seq = snapshot.parsed.Snapshot, record.SnapshotSeq
+	}
+	st.history = history{}
 	for _, event := range record.Events {
-		st.history.push(event.Frame, now-event.Age, h.capacity(st))
+		st.history.push(append(st.history.room(len(event.Frame), sh.now), event.Frame...), sh.now-event.Age, h.limits.Events)
 	}
-	h.measure(st)
-}
-
-// A pageWriter sends bytes as requests, so that the reader sets the pace.
-type pageWriter struct {
-	nc    *nats.Conn
-	inbox string
-}
-
-func (w pageWriter) Write(data []byte) (written int, err error) {
-	for written < len(data) {
-		page := data[written:min(len(data), written+min(pageSize, int(w.nc.MaxPayload())))]
-		if _, err := w.nc.Request(w.inbox, page, pageTimeout); err != nil {
-			return written, err
-		}
-		written += len(page)
-	}
-	return written, nil
-}
-
-type pageReader struct {
-	inbox *nats.Subscription
-	page  []byte
-}
-
-func (r *pageReader) Read(dst []byte) (int, error) {
-	if len(r.page) == 0 {
-		msg, err := r.inbox.NextMsg(pageTimeout)
-		if err != nil {
-			return 0, err
-		}
-		if err := msg.Respond(nil); err != nil {
-			return 0, err
-		}
-		r.page = msg.Data
-	}
-	n := copy(dst, r.page)
-	r.page = r.page[n:]
-	return n, nil
 }

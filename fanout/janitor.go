@@ -1,12 +1,18 @@
 package fanout
 
-import "time"
-
-const (
-	tidyInterval = 2 * time.Second
-	// maxVacantStreams bounds each of the two kinds of stream that tidy keeps only while there is room.
-	maxVacantStreams = 100_000
+import (
+	"sync"
+	"sync/atomic"
+	"time"
 )
+
+const tidyInterval = 2 * time.Second
+
+type janitor struct {
+	wake     chan struct{} // a limit has been passed
+	trimming sync.Mutex    // taken before any lock of the hub's
+	busiest  atomic.Pointer[[]StreamLoad]
+}
 
 func (h *Hub) runJanitor() {
 	ticker := time.NewTicker(tidyInterval)
@@ -15,89 +21,66 @@ func (h *Hub) runJanitor() {
 		select {
 		case <-h.stop:
 			return
+		case <-h.janitor.wake:
 		case <-ticker.C:
-		case <-h.crowded:
+			now := h.now()
+			h.tidy(now - last)
+			last = now
 		}
-		now := h.now()
-		h.tidy(now - last)
-		last = now
+		h.trim()
+		h.metrics.Streams.Set(float64(h.memory.streams.Load()))
+		h.metrics.HistoryBytes.Set(float64(h.memory.bytes.Load()))
 	}
 }
 
-// tidy applies the limits of age, count and memory, and ranks the streams on its way.
+// tidy applies the limit of age, and takes the streams' rates on its way.
 func (h *Hub) tidy(sinceLast time.Duration) {
-	cutoff := h.now() - h.limits.Age
-	unproven, dormant := 0, 0
+	now, seconds := h.now(), max(sinceLast, time.Millisecond).Seconds()
 	var busiest []StreamLoad
 	h.eachStream(func(st *stream) {
-		busiest = rank(busiest, st, max(sinceLast, time.Millisecond).Seconds())
-		h.expire(st, cutoff)
-		var keep bool
-		switch recent := st.touched >= cutoff; {
-		case len(st.lanes) > 0 || st.history.count > 0:
-			keep = true
-		case recent && (st.published || st.key.Market == ""):
-			keep = true
-		case recent: // any client can make these, by naming markets that do not exist
-			unproven++
-			keep = unproven <= maxVacantStreams
-		case h.publisherSeq && st.head != 0: // its subscribers may be on another replica
-			dormant++
-			keep = dormant <= maxVacantStreams
-		}
-		if !keep {
-			h.historyBytes -= st.size
-			delete(h.streams, st.key)
+		st.shard.now = max(st.shard.now, now)
+		st.rate, st.events = float32(float64(st.events)/seconds), 0
+		busiest = rank(busiest, st, seconds)
+		st.expire()
+		// With publishers' numbers, a quiet stream's subscribers may be on another replica.
+		dormant := h.publisherSeq && st.order.Newest() != 0
+		if len(st.views) == 0 && st.history.count == 0 && !st.kind.holdsValue(st) && !dormant && now-st.touched > h.limits.Age {
+			st.shard.remove(st)
+		} else {
+			st.measure()
 		}
 	})
-	// State values go last: an event only serves a resume, a value serves every new subscriber.
-	h.shrink(func(st *stream) bool { return !st.state })
-	h.shrink(func(*stream) bool { return true })
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.busiest = busiest
-	h.tidyAt = len(h.streams) + maxVacantStreams/2
-	h.metrics.Streams.Set(float64(len(h.streams)))
-	h.metrics.HistoryBytes.Set(float64(h.historyBytes))
+	h.janitor.busiest.Store(&busiest)
+	h.replays.forgetPaid(now)
+	h.refills.forgetIdleAccounts()
 }
 
-// expire drops what arrived before cutoff, except a state value. The caller holds mu.
-func (h *Hub) expire(st *stream, cutoff time.Duration) {
-	quiet := st.history.count == 0 || st.history.at(st.history.count-1).arrived < cutoff
-	if quiet && st.touched < cutoff {
-		st.seen.keepNewest()
+// expire drops what is past history.age, except a value.
+func (st *stream) expire() {
+	now, age := st.shard.now, st.shard.hub.limits.Age
+	quiet := now - st.lastEvent
+	if quiet > age {
+		st.order.Forget(1)
 	}
-	if !st.state {
-		st.history.dropWhile(func(oldest heldEvent) bool { return oldest.arrived < cutoff })
-	} else if quiet {
-		st.history.detach()
+	keep := st.valueEvents()
+	if keep > 0 {
+		age = min(age, stateRepairAge)
 	}
-	h.measure(st)
+	st.history.dropWhile(keep, func(oldest heldEvent) bool { return oldest.age(now) > age || quiet > age })
+	if keep > 0 && quiet > tidyInterval {
+		st.history.compact()
+	}
+	for _, v := range st.views {
+		if v.snapshot != nil && v.joining == 0 && now-v.snapshot.taken > 2*snapshotLife {
+			v.snapshot = nil
+		}
+	}
 }
 
-// shrink brings history within its memory limit by trimming the largest
-// streams first, so that a busy market cannot push out a quiet account's fills.
-func (h *Hub) shrink(eligible func(*stream) bool) {
-	// Going a tenth below the limit keeps a full hub from being trimmed at every event.
-	limit, target := int(h.limits.Bytes), int(h.limits.Bytes)/10*9
-	h.mu.Lock()
-	over := h.historyBytes > limit
-	h.mu.Unlock()
-
-	for share := limit; over && share > 0; {
-		largest := 0
-		h.eachStream(func(st *stream) {
-			if over = h.historyBytes > target; !over || !eligible(st) {
-				return
-			}
-			st.history.dropWhile(func(heldEvent) bool { return st.history.size() > share })
-			if st.history.count == 0 {
-				st.seen.keepNewest()
-			}
-			h.measure(st)
-			largest = max(largest, st.history.size())
-		})
-		share = largest * 3 / 4
+// valueEvents is how many of history's newest events are the stream's value.
+func (st *stream) valueEvents() int {
+	if _, isState := st.kind.(stateKind); isState {
+		return 1
 	}
+	return 0
 }

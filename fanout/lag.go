@@ -1,67 +1,47 @@
 package fanout
 
-import (
-	"cmp"
-	"slices"
+import "slices"
 
-	"github.com/wsbroker/wsbroker/frames"
-)
-
-// lag is what a subscription is owed for the batches that its sink had no room for.
-type lag struct {
-	lost  bool
-	value []byte // on a state channel, the newest
-	// batch is the one that value came in. It keeps the order among an account's channels.
-	batch uint64
-}
-
-// fallBehind skips a batch. The caller holds shard.mu.
-func (sub *Subscription) fallBehind(b *batch) {
-	if sub.lag == nil {
-		sub.lag = &lag{}
+// fallBehind skips a batch that the sink had no room for. The caller holds sweeper.mu.
+func (sub *subscription) fallBehind() {
+	if !sub.lagging {
+		sub.lagging = true
 		sub.receiver.lagging = append(sub.receiver.lagging, sub)
-	}
-	if b.state {
-		sub.lag.value, sub.lag.batch = b.frames[len(b.frames)-b.newestSize:], b.id
-	} else {
-		*sub.lag = lag{lost: true}
 	}
 }
 
 // CatchUp makes the receiver's lagging subscriptions live again. A sink that
 // refused an offer calls it once it has room, with none of its own locks held.
+// It returns at once, since a snapshot may have to be encoded, and flushes by itself.
 func (r *Receiver) CatchUp() {
-	r.shard.mu.Lock()
-	defer r.shard.mu.Unlock()
-	slices.SortFunc(r.lagging, func(a, b *Subscription) int { return cmp.Compare(a.lag.batch, b.lag.batch) })
-	for _, sub := range r.lagging {
-		sub.settle()
-	}
-	r.lagging = nil
+	go func() {
+		r.sweeper.mu.Lock()
+		joins := make([]join, len(r.lagging))
+		for i, sub := range r.lagging {
+			joins[i] = join{key: sub.stream().key, behind: sub}
+		}
+		r.lagging = nil
+		r.sweeper.mu.Unlock()
+		for i := range joins {
+			r.join(&joins[i])
+		}
+		r.sink.Flush()
+	}()
 }
 
-// catchUp does the same for one subscription. The caller holds shard.mu.
-func (sub *Subscription) catchUp() {
-	if r := sub.receiver; sub.lag != nil {
-		sub.settle()
-		r.lagging = slices.DeleteFunc(r.lagging, func(other *Subscription) bool { return other == sub })
-	}
-}
-
-// settle sends the notice only now that the loss is over, so that a snapshot
+// stopLagging needs sweeper.mu and shard.mu. A stream with a value is then the caller's to open again.
+// On one without, the notice goes only now that the loss is over, so that a snapshot
 // which the client takes on reading it misses nothing.
-func (sub *Subscription) settle() {
-	hub, st := sub.lane.shard.hub, sub.lane.stream
-	if sub.lag.lost {
-		hub.mu.Lock()
+func (sub *subscription) stopLagging() {
+	if !sub.lagging {
+		return
+	}
+	r, st := sub.receiver, sub.stream()
+	sub.lagging = false
+	r.lagging = slices.DeleteFunc(r.lagging, func(other *subscription) bool { return other == sub })
+	if !st.kind.hasValue() {
+		r.sweeper.hub.countGap(gapSlow)
 		// SDKs discard events up to oldest_seq, so it must not name one that is still to come.
-		oldest := min(st.oldest(), sub.last)
-		hub.mu.Unlock()
-		hub.countGap(gapSlow)
-		sub.receiver.sink.Put(frames.OutOfSync(st.key.Topic, oldest))
+		r.sink.Put(sub.name().OutOfSync(min(st.oldest(), sub.last)))
 	}
-	if sub.lag.value != nil {
-		sub.receiver.sink.Put(sub.lag.value)
-	}
-	sub.lag = nil
 }

@@ -1,188 +1,218 @@
 package fanout
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/rs/zerolog"
+
+	"github.com/wsbroker/wsbroker/frames"
 )
 
 const (
-	redialWait = 250 * time.Millisecond
-	// maxPendingBytes is how far the hub may fall behind NATS, for each of the two subscriptions.
-	maxPendingBytes    = 128 << 20
-	maxPendingMessages = 1 << 20
+	seqHeader  = "Wsbroker-Seq"
+	headHeader = "Wsbroker-Head"
+
+	// routeSettle is the time allowed for a message or a subscription to cross a NATS cluster.
+	routeSettle = 100 * time.Millisecond
 	// syncTimeout bounds the wait for messages that NATS has already sent.
 	syncTimeout = time.Second
+	// maxHeld bounds the messages that a new link keeps until it is released.
+	maxHeld = 48 << 20
 )
 
-// run makes one connection after another. The client's own reconnection would
-// hide where in the flow of messages the loss lies, and a gap is announced at its place.
-func (f *Feed) run(ctx context.Context) {
-	cause, waiting := gapOutage, f.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 5 * time.Second})
-	for {
-		wasUp, err := f.carry(ctx, cause)
-		if ctx.Err() != nil {
-			return
-		}
-		if wasUp {
-			if cause = gapOutage; errors.Is(err, nats.ErrSlowConsumer) {
-				cause = gapOverflow
-			}
-			f.log.Error().Err(err).Msg("lost the feed")
-			// Subscribers learn now that their data is stale, and again when it is safe to take a snapshot.
-			f.hub.loseAll(cause)
-		} else {
-			waiting.Warn().Err(err).Msg("waiting for NATS; check --nats, or leave it out to run an embedded server")
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(redialWait):
-		}
-	}
+// A link is one connection to NATS. It knows no stream. Its messages are held until it is released.
+type link struct {
+	feed     *Feed
+	nc       *nats.Conn
+	ctx      context.Context // ends, with the cause, when the link fails
+	fail     context.CancelCauseFunc
+	lameDuck chan struct{}
+	// repairInbox is where peers send what they were asked for.
+	repairInbox string
+
+	subscriptions atomic.Pointer[[]*nats.Subscription]
+	// On the hub's clock.
+	throttledAt, heardAt atomic.Int64
+
+	mu               sync.Mutex
+	flowing, retired bool
+	held             []arrival
+	heldBytes        int
+	overflowed       bool
+	// Set while two links overlap: the old one records, and the new one filters.
+	recorder, filter *overlap
 }
 
-// carry runs one connection until it fails or drops a message.
-func (f *Feed) carry(parent context.Context, lastLoss gapCause) (wasUp bool, err error) {
-	ctx, fail := context.WithCancelCause(parent)
-	defer fail(nil)
-	nc, err := f.dial("feed", nats.NoReconnect(),
-		nats.ClosedHandler(func(nc *nats.Conn) { fail(cmp.Or(nc.LastError(), nats.ErrConnectionClosed)) }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { fail(err) }))
+// connect returns a link once NATS has its subscriptions.
+func (f *Feed) connect(ctx context.Context) (*link, error) {
+	var err error
+	l := &link{feed: f, lameDuck: make(chan struct{}, 1)}
+	l.ctx, l.fail = context.WithCancelCause(ctx)
+	l.nc, err = f.dial("feed", nats.NoReconnect(), nats.NoEcho(), l.throttle,
+		nats.LameDuckModeHandler(func(*nats.Conn) { signal(l.lameDuck) }),
+		nats.ClosedHandler(func(*nats.Conn) { l.fail(nats.ErrConnectionClosed) }),
+		nats.ErrorHandler(l.onError))
 	if err != nil {
-		return false, err
+		l.fail(err)
+		return nil, err
 	}
-	defer nc.Close()
-
-	// Messages wait at the gate until the gap before them has been announced.
-	var gate sync.RWMutex
-	gate.Lock()
-	err = errors.Join(f.subscribe(ctx, fail, nc, &gate, false), f.subscribe(ctx, fail, nc, &gate, true))
-	if err == nil {
-		err = f.resume(ctx, nc, lastLoss)
+	if err = errors.Join(l.subscribe(f.subjects.Market+".", false), l.subscribe(f.subjects.Account+".", true)); err == nil {
+		err = l.nc.Flush()
+	}
+	if refused := l.nc.LastError(); err == nil && errors.Is(refused, nats.ErrPermissionViolation) {
+		err = refused
 	}
 	if err != nil {
-		fail(err)
+		l.close()
+		return nil, err
 	}
-	gate.Unlock()
-	if err != nil {
-		return false, err
+	if l.nc.ConnectedClusterName() != "" {
+		// A flush says nothing of the other NATS nodes, which learn of a subscription a moment later.
+		pause(ctx, routeSettle)
 	}
-
-	f.link.Store(nc)
-	if !f.Started() {
-		close(f.started)
-	}
-	f.hub.metrics.FeedUp.Set(1)
-	f.log.Info().Str("server", nc.ConnectedUrlRedacted()).Msg("feed connected")
-	<-ctx.Done()
-	f.lostAt.Store(int64(f.hub.now()))
-	f.link.Store(nil)
-	f.hub.metrics.FeedUp.Set(0)
-
-	gate.Lock() // waits for the messages that are being published
-	defer gate.Unlock()
-	return true, context.Cause(ctx)
+	return l, nil
 }
 
-func (f *Feed) subscribe(ctx context.Context, fail context.CancelCauseFunc, nc *nats.Conn, gate *sync.RWMutex, private bool) error {
-	prefix := f.subjects.Market + "."
-	if private {
-		prefix = f.subjects.Account + "."
+// onError ends the link only if it has lost one of the feed's own subscriptions.
+func (l *link) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
+	subjects := l.feed.subjects
+	for _, prefix := range []string{subjects.Market, subjects.Account} {
+		if strings.Contains(err.Error(), `Subscription to "`+prefix+".") {
+			l.fail(err)
+			return
+		}
 	}
-	sub, err := nc.Subscribe(prefix+">", func(msg *nats.Msg) {
-		gate.RLock()
-		defer gate.RUnlock()
-		// The error handler hears of a drop too late to hold back the messages after it.
-		if dropped, err := msg.Sub.Dropped(); dropped > 0 {
-			fail(nats.ErrSlowConsumer)
-		} else if err == nil && ctx.Err() == nil {
-			f.receive(msg.Subject[len(prefix):], private, msg)
+	l.feed.noisy.Warn().Err(err).Str("connection", "feed").Msg("NATS reported an error")
+}
+
+func (l *link) subscribe(prefix string, private bool) error {
+	sub, err := l.nc.Subscribe(prefix+">", func(msg *nats.Msg) {
+		if a, ok := l.feed.read(msg, msg.Subject[len(prefix):], private); ok {
+			l.pass(a)
 		}
 	})
 	if err != nil {
 		return err
 	}
-	return sub.SetPendingLimits(maxPendingMessages, maxPendingBytes)
+	subscriptions := []*nats.Subscription{sub}
+	if before := l.subscriptions.Load(); before != nil {
+		subscriptions = append(subscriptions, *before...)
+	}
+	l.subscriptions.Store(&subscriptions)
+	return sub.SetPendingLimits(-1, -1) // the throttle bounds them, and drops nothing
 }
 
-// resume waits until NATS has the subscriptions, then accounts for the time without them.
-func (f *Feed) resume(ctx context.Context, nc *nats.Conn, lastLoss gapCause) error {
-	if err := cmp.Or(nc.Flush(), nc.LastError()); err != nil {
-		return err
+// read names a message's stream and number. It reports false if there is nothing to pass on.
+func (f *Feed) read(msg *nats.Msg, subject string, private bool) (a arrival, ok bool) {
+	var reason string
+	if a.key, a.channel, reason = f.hub.route(subject, private); reason != "" {
+		f.unrouted.add(reason)
+		f.noisy.Warn().Str("subject", msg.Subject).Str("reason", reason).Msg("dropped a feed message: its subject names no stream")
+		return a, false
 	}
-	if nc.ConnectedClusterName() != "" {
-		// A flush says nothing of the other NATS nodes, which learn of a subscription a moment later.
-		time.Sleep(routeSettle)
+	a.data = msg.Data
+	number := seqHeader
+	if len(msg.Data) == 0 && header(msg, headHeader) != "" {
+		a.sort, number = arrivedHead, headHeader
 	}
-	f.hub.loseAll(lastLoss)
-	if f.peers == "" {
-		return nil
+	if !f.hub.publisherSeq {
+		return a, a.sort != arrivedHead
 	}
-	if !f.Started() {
-		f.adoptHistory(ctx, nc)
+	if a.seq, ok = frames.ParseWhole(header(msg, number)); !ok || a.seq == 0 && a.sort != arrivedHead {
+		a.sort, a.seq = arrivedUnnumbered, 0
 	}
-	return f.serveHistory(nc)
+	return a, true
 }
 
-// Started reports whether the feed has ever been connected.
-func (f *Feed) Started() bool {
-	select {
-	case <-f.started:
-		return true
+// header finds a header in any letter case.
+func header(msg *nats.Msg, name string) string {
+	values, found := msg.Header[name]
+	if !found {
+		for key := range msg.Header {
+			if strings.EqualFold(key, name) {
+				values = msg.Header[key]
+			}
+		}
+	}
+	if len(values) == 0 {
+		return ""
+	}
+	return strings.TrimSpace(values[0])
+}
+
+func (l *link) pass(a arrival) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.retired:
+	case l.flowing:
+		l.forward(a)
+	case l.overflowed || l.heldBytes > maxHeld:
+		l.held, l.heldBytes, l.overflowed = nil, 0, true
 	default:
+		l.held, l.heldBytes = append(l.held, a), l.heldBytes+a.size()
+	}
+}
+
+// forward needs mu.
+func (l *link) forward(a arrival) {
+	if l.recorder != nil {
+		l.recorder.record(&a)
+	}
+	if l.filter == nil || l.filter.admit(&a) {
+		l.feed.hub.ingest(a)
+	}
+}
+
+// release lets the messages through. If too many had come to be held, it reports
+// false and starts to hold afresh, so that the caller can first mark the loss.
+func (l *link) release(overlaps bool) (whole bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.overflowed {
+		l.overflowed = false
 		return false
 	}
-}
-
-// AwaitStart returns once the feed has been connected, or after patience.
-func (f *Feed) AwaitStart(patience time.Duration) {
-	select {
-	case <-f.started:
-	case <-time.After(patience):
+	for _, a := range l.held {
+		a.overlaps = overlaps && a.sort == arrivedEvent
+		l.forward(a)
 	}
-}
-
-// Warming reports whether the hub still lacks the history that its peers hold.
-func (f *Feed) Warming() bool { return f.peers != "" && !f.Started() }
-
-// Down returns how long the link has been down, or 0 while it is up.
-func (f *Feed) Down() time.Duration {
-	if f.link.Load() != nil {
-		return 0
-	}
-	return max(1, f.hub.now()-time.Duration(f.lostAt.Load()))
-}
-
-// Reach gives the hub a moment to catch up with a cursor from a replica that is
-// ahead of this one. It reports whether it waited, which serves other cursors too.
-func (f *Feed) Reach(key Key, cursor uint64) bool {
-	nc := f.link.Load()
-	if nc == nil || f.peers == "" || !f.hub.ahead(key, cursor) {
-		return false
-	}
-	_ = catchUpWith(nc) // if this fails, the cursor gets out_of_sync
+	l.held, l.heldBytes, l.flowing = nil, 0, true
 	return true
 }
 
-// catchUpWith returns when the hub has every message that NATS had sent at the call.
-func catchUpWith(nc *nats.Conn) error {
-	ctx, cancel := context.WithTimeout(context.Background(), syncTimeout)
+// retire returns when the link will pass on nothing more.
+func (l *link) retire() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.retired, l.held = true, nil
+}
+
+func (l *link) close() {
+	l.fail(nats.ErrConnectionClosed)
+	l.retire()
+	l.nc.Close()
+}
+
+// catchUp returns when the hub has applied every message that NATS had sent at the call.
+func (l *link) catchUp() error {
+	ctx, cancel := context.WithTimeout(l.ctx, syncTimeout)
 	defer cancel()
-	if err := nc.FlushWithContext(ctx); err != nil {
+	if err := l.nc.FlushWithContext(ctx); err != nil {
 		return err
 	}
 	reached := make(chan struct{})
-	if err := nc.Barrier(func() { close(reached) }); err != nil {
+	if err := l.nc.Barrier(func() { close(reached) }); err != nil {
 		return err
 	}
 	select {
 	case <-reached:
+		l.feed.hub.drain()
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -1,7 +1,10 @@
 package fanout
 
 import (
+	"cmp"
 	"slices"
+	"strings"
+	"sync/atomic"
 
 	"github.com/wsbroker/wsbroker/frames"
 )
@@ -15,142 +18,150 @@ type Sink interface {
 	Put(frames []byte)
 	// Flush starts to write what is queued.
 	Flush()
+	// Deflates reports whether the socket negotiated permessage-deflate.
+	Deflates() bool
 }
 
 // A Receiver is one socket's place in the hub. Its methods queue frames and leave the Flush to the caller.
 type Receiver struct {
 	sink    Sink
-	shard   *shard
-	dirty   bool            // owned by the sweeper
-	lagging []*Subscription // guarded by shard.mu
+	sweeper *sweeper
+	account atomic.Pointer[string]
+	dirty   bool // owned by the sweeper
+
+	// Guarded by sweeper.mu.
+	subscriptions []*subscription // by key
+	lagging       []*subscription
 }
 
-// A Subscription ties a receiver to a stream. It is guarded by its shard's mu.
-type Subscription struct {
+// A subscription ties a receiver to a view. Its sweeper's mu guards it.
+type subscription struct {
 	receiver *Receiver
-	// firstID is the first batch to deliver: the replay covered those queued before.
+	lane     *lane
+	// wildcard is the one that covers the stream, if any. It keeps the subscription when its name is left.
+	wildcard *Wildcard
+	// firstID is the first batch to deliver: the opening covered those queued before.
 	firstID uint64
-	// last is the stream's head as of the last batch delivered or skipped.
-	last uint64
-	lag  *lag
-	// expectsStart is set by since 0 on a stream with no events: only number 1 may come next.
-	expectsStart bool
-
-	lane  *lane
-	index int // in lane.subscriptions
+	// last is the cursor as of the last batch delivered or skipped.
+	last  uint64
+	index int32 // in lane.subscriptions
+	// notices is the stream's count as of the last batch delivered.
+	notices                      uint32
+	named, lagging, expectsStart bool
 }
 
-// NewReceiver assigns a sink to a sweeper.
-func (h *Hub) NewReceiver(sink Sink) *Receiver {
-	return &Receiver{sink: sink, shard: h.shards[h.receivers.Add(1)%uint32(len(h.shards))]}
+// Terms is how a stream is joined.
+type Terms struct {
+	View  frames.View
+	Since *uint64
+	// Last is how many events of history to send, if there is no cursor.
+	Last int
+	// Labelled has the frames name the stream's account.
+	Labelled bool
 }
 
-// Join subscribes to a stream, in place of held if that is not nil. It queues
-// the replay or the state value, then the ack. Live events follow with nothing
-// missed or repeated.
-func (r *Receiver) Join(key Key, since *uint64, held *Subscription, answer frames.Answer) *Subscription {
-	if held != nil && held.lane.stream.key != key { // a reload has changed the channel's scope
-		r.Leave(held)
-		held = nil
-	}
-	hub := r.shard.hub
-	r.shard.mu.Lock()
-	defer r.shard.mu.Unlock()
-	if held != nil {
-		held.catchUp()
-	}
-
-	hub.mu.Lock()
-	known := hub.streams[key] != nil
-	st := hub.stream(key)
-	sub := held
-	if sub == nil {
-		sub = r.attach(st)
-	}
-	var opening [][]byte
-	// A plain repeat keeps its place, or the events still in the shard's queue would be lost.
-	if held == nil || since != nil || st.state {
-		sub.lane.openID = 0
-		sub.firstID, sub.last = r.shard.nextID, st.head
-		opening, sub.expectsStart = hub.opening(st, since, known)
-	}
-	hub.mu.Unlock()
-
-	for _, run := range opening {
-		r.sink.Put(run)
-	}
-	r.sink.Put(answer.Subscribed(key.Topic, sub.last))
-	return sub
+// NewReceiver assigns a sink to a sweeper. The account pays for its replays and refills.
+func (h *Hub) NewReceiver(sink Sink, account string) *Receiver {
+	r := &Receiver{sink: sink, sweeper: h.sweepers[h.receivers.Add(1)%uint32(len(h.sweepers))]}
+	r.SetAccount(account)
+	return r
 }
 
-// opening returns what comes before the ack. The caller holds mu.
-func (h *Hub) opening(st *stream, since *uint64, known bool) (runs [][]byte, expectsStart bool) {
-	h.expire(st, h.now()-h.limits.Age)
-	missed := 0
-	if st.state {
-		missed = st.history.count
+// SetAccount changes who pays.
+func (r *Receiver) SetAccount(account string) { r.account.Store(&account) }
+
+// CompareKeys orders streams by name.
+func CompareKeys(a, b Key) int {
+	return cmp.Or(strings.Compare(a.Channel, b.Channel), strings.Compare(a.Interval, b.Interval),
+		strings.Compare(a.Market, b.Market), strings.Compare(a.Account, b.Account))
+}
+
+func (sub *subscription) stream() *stream { return sub.lane.view.stream }
+
+func (sub *subscription) name() Key { return sub.lane.form.name(sub.stream().key) }
+
+// find returns the stream's subscription, or nil and where it would go.
+func (r *Receiver) find(key Key) (*subscription, int) {
+	i, found := slices.BinarySearchFunc(r.subscriptions, key, func(sub *subscription, key Key) int { return CompareKeys(sub.stream().key, key) })
+	if !found {
+		return nil, i
 	}
+	return r.subscriptions[i], i
+}
+
+// Join subscribes to a stream, in place of any view of it that is held. It queues the
+// replay or the value, then the ack. Live events follow with nothing missed or repeated.
+func (r *Receiver) Join(key Key, terms Terms, answer frames.Answer) {
+	r.join(&join{key: key, terms: terms, answer: &answer})
+}
+
+// Leave ends a subscription by name. No event of it is queued after Leave returns, unless a wildcard covers it.
+func (r *Receiver) Leave(key Key) {
+	r.sweeper.mu.Lock()
+	sub, i := r.find(key)
+	var covering *Wildcard
 	switch {
-	case since == nil:
-		return st.history.newest(missed), false
-	case st.head == 0 && *since == 0 && known && !st.broken:
-		return nil, true
-	case st.head != 0 && *since <= st.head && st.head-*since <= uint64(st.history.count):
-		return st.history.newest(int(st.head - *since)), false
-	case missed == 1 && *since < st.head && *since >= st.history.base:
-		return st.history.newest(missed), false // a state channel may skip to its newest value
+	case sub == nil:
+	case sub.wildcard == nil:
+		r.end(sub)
+		r.subscriptions = slices.Delete(r.subscriptions, i, i+1)
+	default:
+		sub.named, covering = false, sub.wildcard
 	}
-	h.countGap(gapStaleCursor)
-	return append([][]byte{frames.OutOfSync(st.key.Topic, st.oldest())}, st.history.newest(missed)...), false
+	r.sweeper.mu.Unlock()
+	if covering != nil {
+		covering.Join(key)
+	}
 }
 
-// oldest is the first event that can be replayed, or 0. A state value does not
-// count: it is sent after the notice, and SDKs would discard it.
-func (st *stream) oldest() uint64 {
-	if st.state || st.history.count == 0 {
-		return 0
+// Close leaves every stream. The caller has ended its wildcards.
+func (r *Receiver) Close() {
+	r.sweeper.mu.Lock()
+	r.lagging = nil
+	subscriptions := r.subscriptions
+	r.subscriptions = nil
+	r.sweeper.mu.Unlock()
+	for _, sub := range subscriptions {
+		r.sweeper.mu.Lock() // one at a time, so that thousands do not hold up a sweep
+		sub.lagging = false
+		r.end(sub)
+		r.sweeper.mu.Unlock()
 	}
-	return st.head - uint64(st.history.count) + 1
+	r.sweeper.mu.Lock()
+	defer r.sweeper.mu.Unlock()
+	r.lagging = nil
 }
 
-// attach needs shard.mu and Hub.mu.
-func (r *Receiver) attach(st *stream) *Subscription {
-	i := slices.IndexFunc(st.lanes, func(l *lane) bool { return l.shard == r.shard })
+// end needs sweeper.mu. The caller takes sub out of r.subscriptions.
+func (r *Receiver) end(sub *subscription) {
+	st := sub.stream()
+	st.shard.lock()
+	defer st.shard.mu.Unlock()
+	sub.stopLagging()
+	sub.detach()
+	st.measure()
+	r.sweeper.hub.metrics.Subscriptions.Dec()
+}
+
+// attach needs sweeper.mu and shard.mu, as detach does.
+func (sub *subscription) attach(v *view, f form) {
+	s := sub.receiver.sweeper
+	i := slices.IndexFunc(v.lanes, func(l *lane) bool { return l.sweeper == s && l.form == f })
 	if i < 0 {
-		i = len(st.lanes)
-		st.lanes = append(st.lanes, &lane{shard: r.shard, stream: st})
+		i, v.lanes = len(v.lanes), append(v.lanes, &lane{sweeper: s, view: v, form: f})
 	}
-	l := st.lanes[i]
-	sub := &Subscription{receiver: r, lane: l, index: len(l.subscriptions)}
+	l := v.lanes[i]
+	sub.lane, sub.index = l, int32(len(l.subscriptions))
 	l.subscriptions = append(l.subscriptions, sub)
-	r.shard.hub.metrics.Subscriptions.Inc()
-	return sub
 }
 
-// Leave ends a subscription. No event of it is queued after Leave returns.
-func (r *Receiver) Leave(sub *Subscription) {
-	hub, l := r.shard.hub, sub.lane
-	r.shard.mu.Lock()
-	defer r.shard.mu.Unlock()
-	sub.catchUp()
-
-	hub.mu.Lock()
-	defer hub.mu.Unlock()
+func (sub *subscription) detach() {
+	l := sub.lane
 	end := len(l.subscriptions) - 1
 	moved := l.subscriptions[end]
 	l.subscriptions[sub.index], moved.index = moved, sub.index
-	l.subscriptions = slices.Delete(l.subscriptions, end, end+1)
-	if end == 0 {
-		l.stream.lanes = slices.DeleteFunc(l.stream.lanes, func(other *lane) bool { return other == l })
-		l.stream.touched = hub.now()
+	if l.subscriptions = slices.Delete(l.subscriptions, end, end+1); end == 0 {
+		l.view.lanes = slices.DeleteFunc(l.view.lanes, func(other *lane) bool { return other == l })
+		l.view.release()
 	}
-	hub.metrics.Subscriptions.Dec()
-}
-
-// ahead reports whether a cursor is past what the stream has seen.
-func (h *Hub) ahead(key Key, cursor uint64) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	st := h.streams[key]
-	return st == nil || cursor > st.head
 }

@@ -1,41 +1,68 @@
 package frames
 
-import "strconv"
-
-const (
-	payloadKey   = `,"payload":`
-	maxSeqDigits = 16
+import (
+	"bytes"
+	"strconv"
 )
 
-// An EventPrefix is the part of a topic's event frames that never changes.
+const (
+	seqKey       = `,"seq":`
+	prevSeqKey   = `,"prev_seq":`
+	payloadKey   = `,"payload":`
+	maxSeqDigits = 16
+	// maxNumbers is the longest that an event's seq and prev_seq can be together.
+	maxNumbers = 2*maxSeqDigits + len(prevSeqKey)
+)
+
+// An EventPrefix is the part of a stream's event frames that never changes.
 type EventPrefix string
 
-// NewEventPrefix expects a valid channel and market, which need no escaping.
-func NewEventPrefix(topic Topic) EventPrefix {
-	market := "null"
-	if topic.Market != "" {
-		market = `"` + topic.Market + `"`
-	}
-	return EventPrefix(`{"op":"event","channel":"` + topic.Channel + `","market":` + market + `,"seq":`)
+// NewEventPrefix is Stream.EventPrefix for a plain topic.
+func NewEventPrefix(topic Topic) EventPrefix { return Stream{Topic: topic}.EventPrefix() }
+
+// EventPrefix names the stream in full, so leave Account out unless frames are to carry it.
+func (s Stream) EventPrefix() EventPrefix {
+	named := marshal(struct {
+		Op string `json:"op"`
+		streamFields
+	}{OpEvent, s.fields()})
+	return EventPrefix(string(named[:len(named)-1]) + seqKey)
 }
 
-// MaxSize is the most that Append adds for a payload.
+// MaxSize is the most that Append or AppendAfter adds for a payload.
 func (p EventPrefix) MaxSize(payload []byte) int {
-	return maxHeaderSize + p.sizeWithoutSeq(payload) + maxSeqDigits
+	return maxHeaderSize + p.sizeWithoutNumbers(payload) + maxNumbers
 }
 
 // Append encodes an event, WebSocket header included.
 func (p EventPrefix) Append(dst []byte, seq uint64, payload []byte) []byte {
-	var scratch [maxSeqDigits]byte
-	digits := strconv.AppendUint(scratch[:0], seq, 10)
-	dst = appendHeader(dst, opText, p.sizeWithoutSeq(payload)+len(digits))
+	return p.AppendAfter(dst, seq, 0, payload)
+}
+
+// AppendAfter encodes a delta that follows the frame numbered prev. A prev of 0 is left out.
+func (p EventPrefix) AppendAfter(dst []byte, seq, prev uint64, payload []byte) []byte {
+	var scratch [maxNumbers]byte
+	numbers := strconv.AppendUint(scratch[:0], seq, 10)
+	if prev != 0 {
+		numbers = strconv.AppendUint(append(numbers, prevSeqKey...), prev, 10)
+	}
+	dst = appendHeader(dst, opText, p.sizeWithoutNumbers(payload)+len(numbers))
 	dst = append(dst, p...)
-	dst = append(dst, digits...)
+	dst = append(dst, numbers...)
 	dst = append(dst, payloadKey...)
 	dst = append(dst, payload...)
 	return append(dst, '}')
 }
 
-func (p EventPrefix) sizeWithoutSeq(payload []byte) int {
+// Cut takes apart the text of an event that AppendAfter made.
+func (p EventPrefix) Cut(event []byte) (prev uint64, payload []byte) {
+	numbers, payload, _ := bytes.Cut(event[len(p):len(event)-1], []byte(payloadKey))
+	if _, digits, isDelta := bytes.Cut(numbers, []byte(prevSeqKey)); isDelta {
+		prev, _ = strconv.ParseUint(string(digits), 10, 64)
+	}
+	return prev, payload
+}
+
+func (p EventPrefix) sizeWithoutNumbers(payload []byte) int {
 	return len(p) + len(payloadKey) + len(payload) + len("}")
 }

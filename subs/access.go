@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/wsbroker/wsbroker/fanout"
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
@@ -42,4 +43,13 @@ func (r Rules) checkAccount(account string) *frames.Error {
 		return frames.Errorf(frames.Forbidden, "the account %q is banned", account)
 	}
 	return nil
+}
+
+// checkAccess says why the socket may not hold a stream.
+func (r Rules) checkAccess(key fanout.Key) *frames.Error {
+	channel := r.Policy.Channels[key.Channel]
+	if refusal := r.Permit(key.Channel, channel.Tiers, channel.Requires); refusal != nil || key.Account == "" {
+		return refusal
+	}
+	return r.checkAccount(key.Account)
 }

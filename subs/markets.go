@@ -5,22 +5,36 @@ import (
 	"github.com/wsbroker/wsbroker/frames"
 )
 
-// checkMarkets refuses topics that would have the socket watch more markets than its tier allows.
-func (r Rules) checkMarkets(held map[frames.Topic]*fanout.Subscription, topics []frames.Topic) *frames.Error {
+// checkMarkets refuses streams that would have the socket watch more markets than
+// its tier allows. The largest of its wildcards counts as that many markets.
+func (r Rules) checkMarkets(held []holding, keys []fanout.Key) *frames.Error {
 	ceiling := int(r.Tier.Markets)
-	if ceiling == 0 || len(held)+len(topics) <= ceiling {
+	if ceiling == 0 {
 		return nil
 	}
-	markets := map[string]bool{"": true}
-	for topic := range held {
-		markets[topic.Market] = true
+	markets, wild := map[string]bool{"": true, frames.Every: true}, 0
+	watch := func(key fanout.Key) {
+		if markets[key.Market] = true; key.Market == frames.Every {
+			wild = max(wild, r.weight(key))
+		}
 	}
-	before := len(markets) - 1
-	for _, topic := range topics {
-		markets[topic.Market] = true
+	for _, h := range held {
+		watch(h.key)
 	}
-	if after := len(markets) - 1; after > max(before, ceiling) {
+	before := len(markets) - 2 + wild
+	for _, key := range keys {
+		watch(key)
+	}
+	if after := len(markets) - 2 + wild; after > max(before, ceiling) {
 		return frames.Errorf(frames.SubscriptionLimit, "the connection watches %d markets of %d", before, ceiling).In("connection")
 	}
 	return nil
+}
+
+// weight is how many subscriptions a stream counts as.
+func (r Rules) weight(key fanout.Key) int {
+	if key.Market == frames.Every {
+		return max(1, r.Policy.Channels[key.Channel].Wildcard)
+	}
+	return 1
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/ledger"
@@ -11,26 +12,35 @@ import (
 
 // quota is a socket's share of its account's subscription ceiling.
 type quota struct {
-	seat ledger.Seat
+	// mu is held across ledger calls, since a seat takes one at a time. No other lock is held with it.
+	mu   sync.Mutex
+	seat ledger.Seat // nil once closed
+	// taken is what the seat holds, less prepaid.
+	taken int
 	// Both last until settle.
 	prepaid     int
 	unreachable bool // so that requests which came together do not each wait out the timeout
 }
 
 func (q *quota) take(n int, rules Rules) *frames.Error {
-	if n <= q.prepaid {
-		q.prepaid -= n
-		return nil
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if short := n - q.prepaid; short > 0 {
+		if refusal := refusalFor(q.reserve(short, rules), short); refusal != nil {
+			return refusal
+		}
 	}
-	err := q.reserve(n-q.prepaid, rules)
-	var full *ledger.LimitError
-	switch {
-	case errors.As(err, &full):
-		return overCeiling(string(full.Scope), full.Held, full.Limit, n-q.prepaid)
-	case err != nil:
+	q.prepaid, q.taken = q.prepaid-n, q.taken+n
+	return nil
+}
+
+func refusalFor(err error, asked int) *frames.Error {
+	if full, isFull := errors.AsType[*ledger.LimitError](err); isFull {
+		return overCeiling(string(full.Scope), full.Held, full.Limit, asked)
+	}
+	if err != nil {
 		return frames.Errorf(frames.AdmissionUnavailable, "%v; try again shortly", ledger.ErrUnavailable)
 	}
-	q.prepaid = 0
 	return nil
 }
 
@@ -44,27 +54,63 @@ func overCeiling(scope string, held, ceiling, asked int) *frames.Error {
 
 // prepay may fail. The requests are then decided one at a time.
 func (q *quota) prepay(n int, rules Rules) {
-	if q.reserve(n, rules) == nil {
-		q.prepaid += n
-	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	_ = q.reserve(n, rules)
 }
 
+// reserve adds to prepaid. It needs mu.
 func (q *quota) reserve(n int, rules Rules) error {
-	if q.unreachable {
+	if q.unreachable || q.seat == nil {
 		return ledger.ErrUnavailable
 	}
 	err := q.seat.Reserve(context.Background(), n, int(rules.Tier.AccountSubscriptions))
-	q.unreachable = errors.Is(err, ledger.ErrUnavailable)
+	if q.unreachable = errors.Is(err, ledger.ErrUnavailable); err == nil {
+		q.prepaid += n
+	}
 	return err
 }
 
 func (q *quota) giveBack(n int) {
-	if n > 0 {
+	if n == 0 {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.taken -= n; q.seat != nil {
 		q.seat.Release(n)
 	}
 }
 
 func (q *quota) settle() {
-	q.giveBack(q.prepaid)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.prepaid > 0 && q.seat != nil {
+		q.seat.Release(q.prepaid)
+	}
 	q.prepaid, q.unreachable = 0, false
+}
+
+// move takes over a seat, unless its account has no room for what is taken.
+func (q *quota) move(seat ledger.Seat, rules Rules) *frames.Error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.seat == nil {
+		return refusalFor(ledger.ErrUnavailable, 0)
+	}
+	if q.taken > 0 {
+		if refusal := refusalFor(seat.Reserve(context.Background(), q.taken, int(rules.Tier.AccountSubscriptions)), q.taken); refusal != nil {
+			return refusal
+		}
+	}
+	q.seat.Close()
+	q.seat, q.prepaid = seat, 0
+	return nil
+}
+
+func (q *quota) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.seat.Close()
+	q.seat = nil
 }

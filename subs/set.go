@@ -1,194 +1,141 @@
 package subs
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"sync"
 
 	"github.com/wsbroker/wsbroker/fanout"
 	"github.com/wsbroker/wsbroker/frames"
 	"github.com/wsbroker/wsbroker/internal/ledger"
-	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
-// maxNotHeld bounds the acks that one frame can ask for without holding anything.
-const maxNotHeld = 1000
-
 // A Set is one socket's subscriptions. It queues acks on the socket's sink, and returns refusals.
+// Its socket applies one request at a time. Review, CatchUp, Streams and Close may come from anywhere.
 type Set struct {
-	account  string
 	feed     *fanout.Feed
 	sink     fanout.Sink
 	receiver *fanout.Receiver
+	quota    quota
 
-	mu     sync.Mutex // held across ledger calls, so a sweeper never takes it
-	held   map[frames.Topic]*fanout.Subscription
-	quota  quota
+	mu     sync.Mutex // never held across a wait, and taken before any lock of the hub's
+	held   []holding  // by key
+	weight int        // of all that is held
 	closed bool
+}
+
+// A holding is one stream that the socket has named, or one wildcard.
+type holding struct {
+	key      fanout.Key
+	wildcard *fanout.Wildcard
+	weight   int32
+	// labelled is whether its frames name its account.
+	labelled bool
+}
+
+func (h holding) name() fanout.Key {
+	if !h.labelled {
+		h.key.Account = ""
+	}
+	return h.key
 }
 
 // NewSet takes over the seat, which Close gives back.
 func NewSet(account string, seat ledger.Seat, hub *fanout.Hub, feed *fanout.Feed, sink fanout.Sink) *Set {
-	return &Set{account: account, feed: feed, sink: sink, receiver: hub.NewReceiver(sink), quota: quota{seat: seat}}
+	return &Set{feed: feed, sink: sink, receiver: hub.NewReceiver(sink, account), quota: quota{seat: seat}}
 }
 
-// Subscribe joins every topic of the request, or none.
-func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
-	topics, refusal := rules.topics(request)
-	if refusal != nil {
-		return refusal
+// find needs mu.
+func (s *Set) find(key fanout.Key) (int, bool) {
+	return slices.BinarySearchFunc(s.held, key, func(h holding, key fanout.Key) int { return fanout.CompareKeys(h.key, key) })
+}
+
+// leave needs mu. The caller takes h out of held, and gives its weight back to the quota.
+func (s *Set) leave(h holding) {
+	if h.wildcard != nil {
+		h.wildcard.End()
+	} else {
+		s.receiver.Leave(h.key)
 	}
+	s.weight -= int(h.weight)
+}
+
+// Review ends the subscriptions that the socket's newest rules forbid. It does not wait for the ledger.
+func (s *Set) Review(rules Rules) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
-		return nil
+	rules, before := rules.Socket.Rules(), s.weight
+	var ended []holding
+	s.held = slices.DeleteFunc(s.held, func(h holding) bool {
+		forbidden := rules.checkAccess(h.key) != nil
+		if forbidden {
+			ended = append(ended, h)
+		}
+		return forbidden
+	})
+	// Wildcards first, or a market that is left by name would fall back on one.
+	slices.SortStableFunc(ended, func(a, b holding) int { return int(b.weight - a.weight) })
+	for _, h := range ended {
+		s.leave(h)
 	}
-
-	answer := request.Answer()
-	if added := s.countNew(topics); added > 0 {
-		if ceiling := rules.socketCeiling(); len(s.held)+added > ceiling {
-			return overCeiling("connection", len(s.held), ceiling, added)
-		}
-		if refusal := rules.checkMarkets(s.held, topics); refusal != nil {
-			return refusal
-		}
-		if refusal := s.quota.take(added, rules); refusal != nil {
-			return refusal
-		}
-		if refusal := rules.Socket.Pay(rules.Policy.Subscribe(request.Channel), added, &answer); refusal != nil {
-			s.quota.giveBack(added)
-			return refusal
-		}
+	for _, h := range ended {
+		s.sink.Put(frames.Answer{}.Left(h.name(), frames.Forbidden))
 	}
-	if s.held == nil {
-		s.held = make(map[frames.Topic]*fanout.Subscription)
+	if freed := before - s.weight; freed > 0 {
+		go s.quota.giveBack(freed)
 	}
-	reached := false
-	for _, topic := range topics {
-		// Each replay keeps its history alive until it is sent, so a batch must not queue them all.
-		if rules.Socket.Crowded() && !s.awaitRoom(rules.Socket) {
-			break
-		}
-		key := fanout.Key{Topic: topic}
-		if rules.Policy.Channels[topic.Channel].Scope == policy.PerAccount {
-			key.Account = s.account
-		}
-		since := request.Since.For(topic.Market)
-		if since != nil && !reached {
-			reached = s.feed.Reach(key, *since)
-		}
-		s.held[topic] = s.receiver.Join(key, since, s.held[topic], answer)
-	}
-	return nil
 }
 
-// awaitRoom lets go of mu meanwhile, so that Close is not held up.
-func (s *Set) awaitRoom(socket Socket) (open bool) {
+// Move puts the subscriptions under another account's seat and ceilings, and closes the
+// former seat. If it refuses, nothing has changed, and the new seat is still the caller's.
+func (s *Set) Move(seat ledger.Seat, rules Rules) *frames.Error {
+	s.mu.Lock()
+	weight := s.weight
 	s.mu.Unlock()
-	open = socket.AwaitRoom()
-	s.mu.Lock()
-	return open && !s.closed
-}
-
-func (s *Set) countNew(topics []frames.Topic) (added int) {
-	for _, topic := range topics {
-		if s.held[topic] == nil {
-			added++
-		}
+	if ceiling := rules.socketCeiling(); weight > ceiling {
+		return overCeiling("connection", weight, ceiling, 0)
 	}
-	return added
-}
-
-// Unsubscribe leaves every topic of the request, and acks those that were not held too.
-func (s *Set) Unsubscribe(request frames.Request, rules Rules) *frames.Error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return nil
-	}
-	// What is held can always be left, even if a reload has taken it out of the policy.
-	topics, refusal := rules.named(request)
-	if refusal != nil || s.countNew(topics) == len(topics) {
-		if topics, refusal = rules.topics(request); refusal != nil {
-			return refusal
-		}
-	}
-
-	if s.countNew(topics) > maxNotHeld {
-		return frames.Errorf(frames.CapacityExceeded, "an unsubscribe may name %d markets that the socket does not hold", maxNotHeld)
-	}
-
-	answer := request.Answer()
-	if refusal := rules.Socket.Pay(rules.Policy.Unsubscribe(), len(topics)-s.countNew(topics), &answer); refusal != nil {
+	if refusal := s.quota.move(seat, rules); refusal != nil {
 		return refusal
 	}
-	before := len(s.held)
-	for _, topic := range topics {
-		if sub := s.held[topic]; sub != nil {
-			s.receiver.Leave(sub)
-			delete(s.held, topic)
-		}
-	}
-	// Before the ack, so that the client can use the room on another socket as soon as it reads it.
-	s.quota.giveBack(before - len(s.held))
-	for _, topic := range topics {
-		s.sink.Put(answer.Unsubscribed(topic))
-	}
+	s.receiver.SetAccount(rules.Account)
 	return nil
-}
-
-// Expect reserves for several requests that arrived together with one ledger
-// write. The caller must call Settle once it has applied them.
-func (s *Set) Expect(requests []frames.Request, rules Rules) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	added := make(map[frames.Topic]bool)
-	for _, request := range requests {
-		if request.Op != frames.OpSubscribe {
-			break
-		}
-		topics, _ := rules.topics(request)
-		for _, topic := range topics {
-			if s.held[topic] == nil {
-				added[topic] = true
-			}
-		}
-	}
-	if !s.closed && len(added) > 1 && len(s.held)+len(added) <= rules.socketCeiling() {
-		s.quota.prepay(len(added), rules)
-	}
-}
-
-// Settle gives back what Expect reserved in vain.
-func (s *Set) Settle() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closed {
-		s.quota.settle()
-	}
 }
 
 // CatchUp passes on that the sink has room again.
 func (s *Set) CatchUp() { s.receiver.CatchUp() }
 
-// Topics lists what is held, in order.
-func (s *Set) Topics() []frames.Topic {
+// Streams names what is held, in order.
+func (s *Set) Streams() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Keys(s.held), func(a, b frames.Topic) int {
-		return cmp.Or(cmp.Compare(a.Channel, b.Channel), cmp.Compare(a.Market, b.Market))
-	})
+	names := make([]string, len(s.held))
+	for i, h := range s.held {
+		names[i] = h.name().String()
+	}
+	return names
 }
 
 // Close leaves everything and gives back the seat. It must be called once.
 func (s *Set) Close() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.receiver.CatchUp() // all at once, which is cheaper than Leave doing it for each
-	for _, sub := range s.held {
-		s.receiver.Leave(sub)
+	for _, h := range s.held {
+		if h.wildcard != nil {
+			h.wildcard.Retire()
+		}
 	}
-	s.held, s.closed = nil, true
-	s.quota.seat.Close()
+	s.receiver.Close()
+	s.held, s.weight, s.closed = nil, 0, true
+	s.mu.Unlock()
+	s.quota.close()
+}
+
+// Topics lists what is held, in order.
+func (s *Set) Topics() []frames.Topic {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	topics := make([]frames.Topic, len(s.held))
+	for i, h := range s.held {
+		topics[i] = h.key.Topic
+	}
+	return topics
 }

@@ -52,7 +52,7 @@ func TestABadPayloadIsAGapOnItsStreamOnly(t *testing.T) {
 			expectOutOfSync(t, s, 0)
 		}
 	}
-	for _, subject := range []string{"md.news.A", "md.trades", "md.engine.A", `md.trades.A"`, "acct.trades.alice", "acct.fills"} {
+	for _, subject := range []string{"md.news.A", "md.trades", "md.engine.A", "md.trades.A%20B", "acct.trades.alice", "acct.fills"} {
 		b.Publish(subject, "{}")
 	}
 	b.Publish("md.trades.A", padded(0, 900_000))

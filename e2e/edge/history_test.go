@@ -147,9 +147,11 @@ func TestPublishersNumbersShowLossAndHideRepeats(t *testing.T) {
 	}
 	publish(100, 101, 100, 102, 101, 102)
 	expect(100, 101, 102)
-	// One publisher loses 103 and its twin, which runs late, supplies it. They settle again.
-	publish(104, 102, 105, 103, 106, 104, 107, 105, 108, 106)
-	expect(0, 104, 105, 0, 103, 0, 106, 107, 108)
+	publish(104, 102, 105)
+	expect(0, 104, 105)
+	// The first publisher lost 103, and its twin's copy is now too late.
+	publish(103, 106, 104, 107, 105, 108, 106)
+	expect(106, 107, 108)
 
 	b.PublishSeq("md.trades.A", 108, `"another body"`)
 	expect(0)

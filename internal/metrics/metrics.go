@@ -29,6 +29,9 @@ type Metrics struct {
 	Streams      prometheus.Gauge
 	HistoryBytes prometheus.Gauge
 	Deliveries   prometheus.Counter
+	Refills      prometheus.Counter
+	Repairs      prometheus.Counter
+	Evictions    prometheus.Counter
 	Gaps         *prometheus.CounterVec
 	DeliveryLag  prometheus.Histogram
 
@@ -82,15 +85,19 @@ func New() *Metrics {
 			"frame_rate", "invalid_payload", "invalid_seq", "duplicate", "undeclared_channel", "invalid_subject", "pending_connections"),
 		Closes: counters("closes_total", "Sockets that ended, by close reason.", "reason",
 			"client_closed", "connection_lost", "idle_timeout", "rate_limit_exceeded", "slow_consumer", "revoked", "draining",
-			"max_age", "ws_conn_limit_exceeded", "protocol_error", "binary_message", "invalid_utf8", "message_too_big"),
+			"max_age", "session_taken_over", "session_ended", "ws_conn_limit_exceeded", "protocol_error", "binary_message", "invalid_utf8", "message_too_big"),
 
 		FeedUp:       gauge("feed_up", "1 while the feed's NATS link is up."),
 		FeedMessages: counter("feed_messages_total", "Messages received from the feed."),
 		Streams:      gauge("streams", "Streams that have a subscriber, history or a resumable cursor."),
-		HistoryBytes: gauge("history_bytes", "Memory held for replay and for state values."),
+		HistoryBytes: gauge("history_bytes", "Memory that counts towards history.bytes."),
 		Deliveries:   counter("deliveries_total", "Live events handed to sockets."),
+		Refills:      counter("refill_requests_total", "Requests to publishers for a value that a subscriber waits for."),
+		Repairs:      counter("repaired_events_total", "Missed events that peers sent, counted once for each peer."),
+		Evictions:    counter("evictions_total", "Streams and values dropped to keep within history.streams and history.bytes."),
 		Gaps: counters("gaps_total", "Losses announced with out_of_sync, by cause.", "reason",
-			"feed_outage", "feed_overflow", "invalid_payload", "invalid_seq", "seq_jump", "channel_changed", "slow_consumer", "stale_cursor"),
+			"feed_outage", "feed_overflow", "invalid_payload", "invalid_seq", "seq_jump", "head_ahead", "publisher_restart",
+			"channel_changed", "history_full", "slow_consumer", "stale_cursor"),
 		DeliveryLag: factory.NewHistogram(latency("delivery_lag_seconds",
 			"For each sweep, the time from its oldest event's arrival from NATS to its last socket write.")),
 

@@ -1,0 +1,272 @@
+package fanout
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/wsbroker/wsbroker/internal/peers"
+)
+
+// A replica that has missed numbers asks every peer, and takes their answers
+// as it takes the feed. Its sequencers drop what comes twice.
+
+const (
+	repairVersion      = 1
+	questionsPerPage   = 64
+	maxQueuedQuestions = 4096 // pages at a peer
+	maxUnaskedRepairs  = questionsPerPage * maxQueuedQuestions
+	// repairItemSize is the most that an item takes on the wire, besides its payload.
+	repairItemSize = 384
+)
+
+type repairPage struct {
+	Version   int
+	Questions []repairQuestion
+	Items     []repairItem
+}
+
+// A repairQuestion asks for the events after one number, and up to another. If Through
+// is 0, it asks for all, and for the peer's word that there are no more.
+type repairQuestion struct {
+	Key            Key
+	After, Through uint64
+	// Outage is how long a peer must have had its feed to know that an empty stream missed nothing.
+	Outage time.Duration
+}
+
+// A repairItem is an event, or with Start or Vouch a word on the stream's first or newest number.
+type repairItem struct {
+	Key          Key
+	Seq          uint64
+	Sum          uint32
+	Payload      []byte
+	Start, Vouch bool
+}
+
+// repairs is the questions that have not yet been sent.
+type repairs struct {
+	wake chan struct{}
+
+	mu      sync.Mutex
+	unasked []repairQuestion
+}
+
+func (r *repairs) init() { r.wake = make(chan struct{}, 1) }
+
+func (r *repairs) ask(q repairQuestion) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.unasked) < maxUnaskedRepairs { // past that, it is a gap
+		r.unasked = append(r.unasked, q)
+	}
+	signal(r.wake)
+}
+
+func (r *repairs) take() (questions []repairQuestion) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	questions, r.unasked = r.unasked, nil
+	return questions
+}
+
+// askAboutSuspects covers the streams that have subscribers. The others are asked about when a cursor or a jump needs it.
+func (h *Hub) askAboutSuspects(outage time.Duration) {
+	h.eachStream(func(st *stream) {
+		if len(st.views) > 0 && st.order.Suspected() {
+			h.repairs.ask(repairQuestion{Key: st.key, After: st.order.Newest(), Outage: outage})
+		}
+	})
+}
+
+func (f *Feed) askForRepairs(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.hub.repairs.wake:
+		}
+		l := f.link.Load()
+		if l == nil {
+			continue // a new link wakes this
+		}
+		for questions := range slices.Chunk(f.hub.repairs.take(), questionsPerPage) {
+			// A question that is not sent ends as a gap.
+			_ = l.nc.PublishRequest(peers.Subject(f.network, "repair"), l.repairInbox, encodePage(repairPage{Questions: questions}))
+		}
+	}
+}
+
+// servePeers subscribes a link to what replicas ask of each other.
+func (f *Feed) servePeers(l *link) error {
+	if !f.hub.replicated {
+		return nil
+	}
+	l.repairInbox = l.nc.NewInbox()
+	_, answersErr := l.nc.Subscribe(l.repairInbox, f.takeRepairs)
+	_, questionsErr := l.nc.Subscribe(peers.Subject(f.network, "repair"), func(msg *nats.Msg) {
+		select {
+		case f.questions <- msg: // not answered here, since catchUp waits for handlers
+		default:
+		}
+	})
+	return errors.Join(answersErr, questionsErr, f.serveHistory(l))
+}
+
+func (f *Feed) takeRepairs(msg *nats.Msg) {
+	for _, item := range decodePage(msg.Data).Items {
+		a := arrival{key: item.Key, channel: f.hub.channel(item.Key.Channel), data: item.Payload, seq: item.Seq, sum: item.Sum}
+		switch {
+		case !a.channel.carries(a.key) || len(a.data) == 0 && a.channel.shape == nil && !item.Start && !item.Vouch:
+			continue // the peer has other settings
+		case item.Start:
+			a.sort = peerStart
+		case item.Vouch:
+			a.sort = peerVouch
+		default:
+			a.sort, a.overlaps = peerEvent, true
+			f.hub.metrics.Repairs.Inc()
+		}
+		f.hub.ingest(a)
+	}
+}
+
+func (f *Feed) answerRepairs(ctx context.Context) {
+	for {
+		var asked []*nats.Msg
+		select {
+		case <-ctx.Done():
+			return
+		case msg := <-f.questions:
+			for asked = append(asked, msg); len(f.questions) > 0; {
+				asked = append(asked, <-f.questions)
+			}
+		}
+		// The answer must cover everything that was published before the question.
+		if l := f.link.Load(); l != nil && l.catchUp() == nil {
+			for _, msg := range asked {
+				f.answer(l, msg)
+			}
+		}
+	}
+}
+
+func (f *Feed) answer(l *link, asked *nats.Msg) {
+	var page repairPage
+	room := min(pageSize, int(l.nc.MaxPayload())) - 2*repairItemSize
+	size := 0
+	send := func() {
+		if len(page.Items) > 0 {
+			_ = l.nc.Publish(asked.Reply, encodePage(page)) // what is lost ends as a gap
+		}
+		page.Items, size = nil, 0
+	}
+	linkAge := f.hub.now() - time.Duration(f.changedAt.Load())
+	for _, q := range decodePage(asked.Data).Questions {
+		for _, item := range f.hub.repairItems(q, linkAge) {
+			if size+repairItemSize+len(item.Payload) > room {
+				send()
+			}
+			page.Items, size = append(page.Items, item), size+repairItemSize+len(item.Payload)
+		}
+	}
+	send()
+}
+
+func (h *Hub) repairItems(q repairQuestion, linkAge time.Duration) (items []repairItem) {
+	h.withStream(q.Key, func(st *stream) {
+		if st == nil || !st.published {
+			if q.Through == 0 && q.After == 0 && linkAge > q.Outage && !h.memory.forgotten.mayHold(h.hash(q.Key)) {
+				items = append(items, repairItem{Key: q.Key, Vouch: true})
+			}
+			return
+		}
+		st.shard.tick()
+		after := q.After
+		if after == 0 && !st.broken && st.base != 0 && st.head-st.base <= uint64(st.history.count) && linkAge > q.Outage {
+			after, items = st.base, append(items, repairItem{Key: q.Key, Seq: st.base + 1, Start: true})
+		}
+		if !st.replays(after) {
+			return
+		}
+		sums := make(map[uint32]uint32)
+		for _, fingerprint := range st.order.NewestFingerprints(int(st.head - after)) {
+			sums[uint32(fingerprint>>32)] = uint32(fingerprint)
+		}
+		st.history.each(int(st.head-after), func(frame []byte, _ heldEvent) {
+			if after++; q.Through != 0 && after > q.Through {
+				return
+			}
+			item := repairItem{Key: q.Key, Seq: after, Sum: sums[uint32(after)]}
+			if len(frame) > 0 {
+				text, _ := cutFrame(frame)
+				_, item.Payload = st.prefix.Cut(text)
+			}
+			items = append(items, item)
+		})
+		if q.Through == 0 && !st.order.Suspected() && !st.order.Waiting() {
+			items = append(items, repairItem{Key: q.Key, Seq: st.head, Vouch: true})
+		}
+	})
+	return items
+}
+
+func encodePage(page repairPage) []byte {
+	page.Version = repairVersion
+	var encoded bytes.Buffer
+	_ = gob.NewEncoder(&encoded).Encode(page) // the type can be encoded, and a buffer does not fail
+	return encoded.Bytes()
+}
+
+// decodePage returns an empty page for one that it cannot read.
+func decodePage(data []byte) (page repairPage) {
+	if gob.NewDecoder(bytes.NewReader(data)).Decode(&page) != nil || page.Version != repairVersion {
+		return repairPage{}
+	}
+	return page
+}
+
+// A Cursor is a client's place in a stream.
+type Cursor struct {
+	Key Key
+	Seq uint64
+}
+
+// Reach gives the hub a moment to catch up with cursors from a replica that is ahead of it,
+// and to hear from a peer about streams that are still suspect. Those that it cannot reach get out_of_sync.
+func (f *Feed) Reach(cursors []Cursor) {
+	h, l := f.hub, f.link.Load()
+	if l == nil || !h.replicated {
+		return
+	}
+	var ahead bool
+	var doubtful []Key
+	for _, c := range cursors {
+		h.withStream(c.Key, func(st *stream) {
+			ahead = ahead || c.Seq > 0 && (st == nil || c.Seq > st.head)
+			if st != nil && st.order.Suspected() {
+				h.repairs.ask(repairQuestion{Key: c.Key, After: st.order.Newest(), Outage: h.limits.Age})
+			}
+			if st != nil && st.inDoubt() {
+				doubtful = append(doubtful, c.Key)
+			}
+		})
+	}
+	if ahead {
+		_ = l.catchUp()
+	}
+	for deadline := h.now() + repairWait; len(doubtful) > 0 && h.now() < deadline && pause(l.ctx, 5*time.Millisecond); {
+		doubtful = slices.DeleteFunc(doubtful, func(key Key) (cleared bool) {
+			h.withStream(key, func(st *stream) { cleared = st == nil || !st.inDoubt() })
+			return cleared
+		})
+	}
+}
+
+func (st *stream) inDoubt() bool { return st.order.Suspected() || st.order.Waiting() }

@@ -1,0 +1,206 @@
+package subs
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/wsbroker/wsbroker/fanout"
+	"github.com/wsbroker/wsbroker/frames"
+)
+
+// A subscribe is a request that has been allowed, reserved for and paid for.
+type subscribe struct {
+	set    *Set
+	socket Socket
+	terms  fanout.Terms
+	since  frames.Cursors
+	answer frames.Answer
+	// reserved is the quota that it has taken, and not yet used.
+	reserved int
+}
+
+// Subscribe joins every stream of the request, or none. It may wait for the
+// ledger, for the client to read, and for the account's turn at replays.
+func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
+	keys, terms, refusal := rules.allowed(request)
+	if refusal != nil {
+		return refusal
+	}
+	added, refusal := s.fit(keys, rules)
+	if refusal != nil {
+		return refusal
+	}
+	sub := subscribe{set: s, socket: rules.Socket, terms: terms, since: request.Since, answer: request.Answer()}
+	defer func() { s.quota.giveBack(sub.reserved) }()
+	if added > 0 {
+		if refusal := s.quota.take(added, rules); refusal != nil {
+			return refusal
+		}
+		sub.reserved = added
+		if refusal := rules.Socket.Pay(rules.Policy.Subscribe(request.Channel), added, &sub.answer); refusal != nil {
+			return refusal
+		}
+	}
+	s.feed.Reach(sub.cursors(keys))
+	for _, key := range keys {
+		if !sub.awaitTurn(rules) {
+			break
+		}
+		w, markets, refusal := sub.join(key)
+		if refusal != nil {
+			return refusal
+		}
+		if w != nil {
+			sub.joinMarkets(key, w, markets, rules)
+		}
+	}
+	return nil
+}
+
+// allowed returns what a subscribe names, or why it may not.
+func (r Rules) allowed(request frames.Request) (keys []fanout.Key, terms fanout.Terms, refusal *frames.Error) {
+	if keys, refusal = r.streams(request); refusal != nil {
+		return nil, terms, refusal
+	}
+	if refusal = r.checkAccess(keys[0]); refusal != nil {
+		return nil, terms, refusal
+	}
+	terms, refusal = chooseTerms(request, r.Policy.Channels[request.Channel])
+	return keys, terms, refusal
+}
+
+// fit returns how many subscriptions the streams add, if the socket has room for them.
+func (s *Set) fit(keys []fanout.Key, rules Rules) (added int, refusal *frames.Error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range keys {
+		if _, held := s.find(key); !held {
+			added += rules.weight(key)
+		}
+	}
+	if added == 0 {
+		return 0, nil
+	}
+	if ceiling := rules.socketCeiling(); s.weight+added > ceiling {
+		return 0, overCeiling("connection", s.weight, ceiling, added)
+	}
+	return added, rules.checkMarkets(s.held, keys)
+}
+
+func (sub *subscribe) cursor(key fanout.Key) *uint64 {
+	return sub.since.For(cmp.Or(key.Market, key.Account))
+}
+
+func (sub *subscribe) cursors(keys []fanout.Key) (cursors []fanout.Cursor) {
+	for _, key := range keys {
+		markets := []string{key.Market}
+		if key.Market == frames.Every {
+			markets = sub.since.Names()
+		}
+		for _, key.Market = range markets {
+			if cursor := sub.cursor(key); cursor != nil {
+				cursors = append(cursors, fanout.Cursor{Key: key, Seq: *cursor})
+			}
+		}
+	}
+	return cursors
+}
+
+// awaitTurn comes before each stream, since a replay keeps its history alive until it
+// is sent, and a batch must not queue them all. It reports false if the socket is closing.
+func (sub *subscribe) awaitTurn(rules Rules) bool {
+	for {
+		if sub.socket.Crowded() && !sub.socket.AwaitRoom() {
+			return false
+		}
+		wait := sub.set.receiver.ReplayWait(rules.socketCeiling())
+		if wait == 0 {
+			return true
+		}
+		sub.set.sink.Flush()
+		select {
+		case <-sub.socket.Context().Done():
+			return false
+		case <-time.After(wait):
+		}
+	}
+}
+
+// join checks the rules again under the lock that Review takes, so that no revocation falls between the two.
+func (sub *subscribe) join(key fanout.Key) (w *fanout.Wildcard, markets []fanout.Key, refusal *frames.Error) {
+	s := sub.set
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, nil, nil
+	}
+	rules := sub.socket.Rules()
+	if refusal := rules.checkAccess(key); refusal != nil {
+		return nil, nil, refusal
+	}
+	i, held := s.find(key)
+	if !held {
+		weight := min(rules.weight(key), sub.reserved)
+		if weight == 0 { // it was held when the request came, and a Review has since ended it
+			return nil, nil, frames.Errorf(frames.Forbidden, "access to %s changed meanwhile; subscribe again", key.Channel)
+		}
+		s.held = slices.Insert(s.held, i, holding{key: key, weight: int32(weight)})
+		s.weight, sub.reserved = s.weight+weight, sub.reserved-weight
+	}
+	h := &s.held[i]
+	h.labelled = sub.terms.Labelled
+	if key.Market != frames.Every {
+		terms := sub.terms
+		terms.Since = sub.cursor(key)
+		s.receiver.Join(key, terms, sub.answer)
+		return nil, nil, nil
+	}
+	socket, former := sub.socket, h.wildcard
+	h.wildcard, markets = s.receiver.Watch(key, sub.terms, sub.since, func(market string) bool { return socket.Rules().Policy.HasMarket(market) })
+	if former != nil {
+		former.Retire()
+	}
+	return h.wildcard, markets, nil
+}
+
+func (sub *subscribe) joinMarkets(key fanout.Key, w *fanout.Wildcard, markets []fanout.Key, rules Rules) {
+	for _, market := range markets {
+		if !sub.awaitTurn(rules) {
+			return
+		}
+		w.Join(market)
+	}
+	s := sub.set
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, held := s.find(key); held {
+		w.Ack(sub.answer)
+	} else if !s.closed {
+		s.sink.Put(sub.answer.Error(frames.Errorf(frames.Forbidden, "access to %s ended meanwhile", key.Channel)))
+	}
+}
+
+// Expect reserves for several requests that arrived together with one ledger
+// write. The caller must call Settle once it has applied them.
+func (s *Set) Expect(requests []frames.Request, rules Rules) {
+	named := make(map[fanout.Key]bool)
+	var keys []fanout.Key
+	for _, request := range requests {
+		if request.Op != frames.OpSubscribe {
+			break
+		}
+		more, _, _ := rules.allowed(request)
+		for _, key := range more {
+			if !named[key] {
+				named[key], keys = true, append(keys, key)
+			}
+		}
+	}
+	if added, refusal := s.fit(keys, rules); refusal == nil && added > 1 {
+		s.quota.prepay(added, rules)
+	}
+}
+
+// Settle gives back what Expect reserved in vain.
+func (s *Set) Settle() { s.quota.settle() }

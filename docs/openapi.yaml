@@ -471,6 +471,32 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}
         "403": {$ref: "#/components/responses/Forbidden"}
 
+  /admin/streams:
+    get:
+      operationId: streams
+      tags: [admin]
+      summary: Says why a market is silent. Each stream is merged over all replicas.
+      parameters:
+        - {name: channel, in: query, schema: {type: string}}
+        - {name: market, in: query, schema: {type: string}, description: "Any part of the name, in any letter case."}
+        - {name: account, in: query, schema: {$ref: "#/components/schemas/Account"}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, default: 100}, description: "No more than 1,000 are listed."}
+      responses:
+        "200":
+          description: The market that was asked for comes first, then the streams with the most subscribers.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [streams, matched, now, missing]
+                properties:
+                  streams: {type: array, items: {$ref: "#/components/schemas/Stream"}}
+                  matched: {type: integer, description: At least this many streams match.}
+                  now: {$ref: "#/components/schemas/Time"}
+                  missing: {$ref: "#/components/schemas/Missing"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+
   /debug/pprof/:
     get:
       operationId: listProfiles
@@ -857,6 +883,34 @@ components:
               message: {type: string}
               ip: {type: string}
               count: {type: integer, description: "How many times in a row, of which `at` was the last."}
+
+    Stream:
+      type: object
+      required: [channel, market, kind, subscribers, events_per_second, seq, age_ms, sound, condition, replicas, last_fault]
+      properties:
+        channel: {type: string}
+        market: {type: string, description: Empty on a channel that has none.}
+        interval: {type: string, description: "The period, on a channel that has them."}
+        account: {type: string}
+        kind: {enum: [events, state, book, table]}
+        subscribers: {$ref: "#/components/schemas/Count"}
+        events_per_second: {type: number}
+        seq: {type: integer, description: The highest on any replica.}
+        age_ms: {type: [integer, "null"], description: "Since the newest event, or null if there has been none."}
+        sound: {type: boolean, description: True only if it is sound on every replica that holds it.}
+        condition: {enum: [sound, empty, repairing, suspect, awaiting_refill], description: The worst on any replica.}
+        replica: {type: string, description: "One on which that condition holds, unless it is sound."}
+        replicas: {type: integer, description: How many replicas listed the stream.}
+        last_fault:
+          type: [object, "null"]
+          required: [at, replica, reason, message]
+          properties:
+            at: {$ref: "#/components/schemas/Time"}
+            replica: {type: string}
+            reason: {type: string, description: As in wsbroker_gaps_total.}
+            message: {type: string}
+            expected: {type: integer, description: "The number that was due, where numbers were involved."}
+            got: {type: integer}
 
     Readiness:
       type: object

@@ -24,10 +24,17 @@ groups:
           summary: "{{ $labels.instance }} has subscribers and a link to NATS, but nothing is published."
 
       - alert: WsbrokerFeedGaps
-        expr: increase(wsbroker_gaps_total{reason=~"feed_outage|feed_overflow|seq_jump"}[5m]) > 0
+        expr: increase(wsbroker_gaps_total{reason=~"feed_outage|feed_overflow|seq_jump|head_ahead|publisher_restart|history_full"}[5m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} lost events ({{ $labels.reason }}) and sent out_of_sync."
+
+      - alert: WsbrokerRefillsUnanswered
+        expr: rate(wsbroker_refill_requests_total[2m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps asking publishers for values that its subscribers wait for."
 
       - alert: WsbrokerBadFeedMessages
         expr: increase(wsbroker_drops_total{reason=~"invalid_payload|invalid_seq|invalid_subject|undeclared_channel"}[5m]) > 0
@@ -56,6 +63,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} turns away clients that are within their limits."
 
+      - alert: WsbrokerCancelsUnanswered
+        expr: wsbroker_cancels_unanswered > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "No backend has answered the cancel requests of {{ $value }} sessions on {{ $labels.instance }}."
+
       - alert: WsbrokerLedgerSlow
         expr: histogram_quantile(0.99, rate(wsbroker_ledger_latency_seconds_bucket[2m])) > 0.5
         for: 5m
@@ -78,6 +92,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More upgrades are refused by a socket cap than are admitted.
+
+      - alert: WsbrokerCertificateExpiring
+        expr: wsbroker_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The TLS certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}."
+
+      - alert: WsbrokerSigningKeysStale
+        expr: wsbroker_signing_keys_stale == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot fetch the keys that sign JWTs."
 
       - alert: WsbrokerReloadRefused
         expr: increase(wsbroker_reloads_total{result="refused"}[15m]) > 0

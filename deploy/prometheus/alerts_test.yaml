@@ -15,6 +15,11 @@ tests:
       - {series: 'wsbroker_gaps_total{reason="stale_cursor"}', values: 0+1x60}
       - {series: 'wsbroker_drops_total{reason="duplicate"}', values: 0+50x60}
       - {series: 'wsbroker_refusals_total{reason="ws_conn_limit_exceeded"}', values: 0+10x60}
+      - {series: wsbroker_refill_requests_total, values: 0+0x50 5 9 9+0x8}
+      - {series: wsbroker_cancels_unanswered, values: 0+0x59 3}
+      - {series: wsbroker_signing_keys_stale, values: 0+0x56 1+0x3}
+      # 15 days after the test's clock starts.
+      - {series: wsbroker_certificate_expiry_timestamp_seconds, values: 1296000+0x60}
       # A drain.
       - {series: 'wsbroker_refusals_total{reason="admission_unavailable"}', values: 0+0x57 50 90 90}
       - {series: 'wsbroker_reloads_total{result="applied"}', values: 0+1x60}
@@ -42,6 +47,10 @@ tests:
       - {series: wsbroker_sockets_max, values: 1000+0x60}
       - {series: wsbroker_stalled_sockets, values: 90+0x60}
       - {series: wsbroker_admissions_total, values: 0+1x60}
+      - {series: wsbroker_refill_requests_total, values: 0+1x60}
+      - {series: wsbroker_cancels_unanswered, values: 0+0x56 3+0x3}
+      - {series: wsbroker_signing_keys_stale, values: 1+0x60}
+      - {series: wsbroker_certificate_expiry_timestamp_seconds, values: 1123200+0x60}
       - {series: 'wsbroker_gaps_total{reason="seq_jump"}', values: 0+0x55 1+0x4}
       - {series: 'wsbroker_drops_total{reason="invalid_payload"}', values: 0+0x55 1+0x4}
       - {series: 'wsbroker_refusals_total{reason="ws_conn_limit_exceeded"}', values: 0+100x60}
@@ -69,3 +78,7 @@ tests:
           - {labels: '{alertname="WsbrokerNearlyFull"}', value: 1}
           - {labels: '{alertname="WsbrokerConnectionLimitRefusals"}', value: 1}
           - {labels: '{alertname="WsbrokerReloadRefused"}', value: 1}
+          - {labels: '{alertname="WsbrokerRefillsUnanswered"}', value: 1}
+          - {labels: '{alertname="WsbrokerCancelsUnanswered"}', value: 1}
+          - {labels: '{alertname="WsbrokerCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="WsbrokerSigningKeysStale"}', value: 1}

@@ -4,11 +4,7 @@ package deploy
 
 import (
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -17,85 +13,33 @@ import (
 	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
-// firstRelease knows nothing of tiers on channels, permissions, sub-accounts or IP bans.
-const firstRelease = "649b4e3"
-
-func buildFirstRelease(t *testing.T) (program string) {
+// runOld starts the first release, which knows nothing of tiers on channels, permissions, sub-accounts or IP bans.
+func runOld(t *testing.T, program, dataDir string, flags ...string) *brokertest.Process {
 	t.Helper()
-	if exec.Command("git", "cat-file", "-e", firstRelease).Run() != nil {
-		t.Skip("this checkout lacks the commit " + firstRelease)
-	}
-	dir := t.TempDir()
-	build := exec.CommandContext(t.Context(), "sh", "-c", `git archive "$0" | tar -xC "$1" && cd "$1" && go build -trimpath ./cmd/wsbroker`, firstRelease, dir)
-	build.Dir = inRepository(".")
-	if output, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	return filepath.Join(dir, "wsbroker")
-}
-
-// An oldBroker is a process of the first release.
-type oldBroker struct {
-	brokertest.Endpoint
-	logFile string
-	stop    func()
-}
-
-func runOld(t *testing.T, program, dataDir string, flags ...string) *oldBroker {
-	t.Helper()
-	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	if err != nil {
-		t.Fatal(err)
-	}
 	const free = "127.0.0.1:0"
-	process := exec.Command(program, append([]string{"serve", "--listen", free, "--admin-listen", free, "--data-dir", dataDir}, flags...)...)
-	process.Env, process.Stderr = []string{"WSBROKER_ADMIN_SECRET=" + brokertest.Secret}, log
-	if err := process.Start(); err != nil {
-		t.Fatal(err)
-	}
-	old := &oldBroker{brokertest.Endpoint{T: t, Secret: brokertest.Secret}, log.Name(), sync.OnceFunc(func() {
-		_ = process.Process.Signal(syscall.SIGTERM) // it may have exited
-		_, _ = process.Wait(), log.Close()
-	})}
-	t.Cleanup(old.stop)
-	return old
+	return brokertest.RunProgram(t, program, dataDir, nil, append([]string{"serve", "--listen", free, "--admin-listen", free, "--data-dir", dataDir}, flags...)...)
 }
 
-func (b *oldBroker) awaitLog(t *testing.T, text string) (line string) {
-	t.Helper()
-	brokertest.Eventually(t, text+" in the old broker's log", func() bool {
-		for line = range strings.Lines(read(t, b.logFile)) {
-			if strings.Contains(line, text) {
-				return true
-			}
-		}
-		return false
-	})
-	return line
-}
-
-func (b *oldBroker) awaitListening(t *testing.T) *oldBroker {
-	t.Helper()
-	addresses := brokertest.Decode[map[string]string](t, b.awaitLog(t, `"listening"`))
-	b.URL, b.AdminURL = "http://"+addresses["listen"], "http://"+addresses["admin_listen"]
-	return b
+func stop(p *brokertest.Process) {
+	p.Signal(syscall.SIGTERM)
+	p.AwaitExit()
 }
 
 func TestUpgradingFromTheFirstRelease(t *testing.T) {
 	t.Parallel()
-	program := buildFirstRelease(t)
+	program := brokertest.BuildFirstRelease(t)
 	t.Run("one process", func(t *testing.T) { upgradeOneProcess(t, program) })
 	t.Run("a cluster", func(t *testing.T) { upgradeACluster(t, program) })
 }
 
 func upgradeOneProcess(t *testing.T, program string) {
 	dataDir, embedded := t.TempDir(), "--nats-listen=127.0.0.1:0"
-	old := runOld(t, program, dataDir, embedded).awaitListening(t)
+	old := runOld(t, program, dataDir, embedded).AwaitListening()
 	key := old.NewKey("alice")
 	old.MustAdmin(http.MethodPut, "/admin/tiers", `{"address":"alice","tier":"MarketMaker"}`)
 	old.MustAdmin(http.MethodPut, "/admin/bans/mallory", `{"for":"1h"}`)
 	want := directoryOf(old.Endpoint)
-	old.stop()
+	stop(old)
 
 	b := brokertest.Start(t, "", func(o *config.Overrides) { o.DataDir = dataDir })
 	if got := directoryOf(b.Endpoint); got != want {
@@ -104,7 +48,7 @@ func upgradeOneProcess(t *testing.T, program string) {
 	b.Open(b.KeyToken(key))
 	b.MustAdmin(http.MethodPut, "/admin/ip-bans", `{"cidr":"203.0.113.9"}`)
 	b.Stop()
-	runOld(t, program, dataDir, embedded).awaitLog(t, "has format 2")
+	runOld(t, program, dataDir, embedded).AwaitLog("has format 2")
 }
 
 func directoryOf(e brokertest.Endpoint) (listed string) {
@@ -117,8 +61,8 @@ func directoryOf(e brokertest.Endpoint) (listed string) {
 func upgradeACluster(t *testing.T, program string) {
 	const rules = "channels: {paid: {scope: public, tiers: [MarketMaker]}}"
 	urls := natstest.Start(t, 1).URLs()
-	startOld := func() *oldBroker {
-		return runOld(t, program, t.TempDir(), "--cluster", "--nats", urls[0]).awaitListening(t)
+	startOld := func() *brokertest.Process {
+		return runOld(t, program, t.TempDir(), "--cluster", "--nats", urls[0]).AwaitListening()
 	}
 	clustered := func(o *config.Overrides) { o.NATS, o.Cluster = urls, new(true) }
 
@@ -171,11 +115,11 @@ func upgradeACluster(t *testing.T, program string) {
 	}
 
 	// Once it has gone they can, and it cannot come back.
-	old.stop()
+	stop(old)
 	eager.AwaitReady()
 	expectOfEach(http.StatusOK)
 	old = startOld()
-	old.awaitLog(t, "has format 2")
+	old.AwaitLog("has format 2")
 	token = b.Token("alice", "")
 	if _, got := old.Dial(token, nil); got.Status != http.StatusServiceUnavailable || old.Admin(http.MethodGet, "/readyz", "").Status == http.StatusOK {
 		t.Errorf("an old replica that came back is ready, or answered an upgrade with %d", got.Status)

@@ -156,7 +156,7 @@ func changes(t *testing.T, spec openAPI) {
 	} {
 		spec.admin(b, route, `{"typo":1}`, 400)
 	}
-	for _, route := range []string{"DELETE /admin/tiers/", "DELETE /admin/bans/", "GET /admin/accounts/", "DELETE /admin/ip-bans?cidr="} {
+	for _, route := range []string{"DELETE /admin/tiers/", "DELETE /admin/bans/", "GET /admin/accounts/", "DELETE /admin/ip-bans?cidr=", "GET /admin/streams?limit="} {
 		spec.admin(b, route+"a%20b", "", 400)
 	}
 	for pattern, op := range spec.operations {
@@ -178,7 +178,9 @@ func views(t *testing.T, spec openAPI) {
 		s.Expect("event")
 		return strings.Contains(b.MustAdmin(http.MethodGet, "/admin/stats", ""), "deliveries_per_second")
 	})
-	for _, path := range []string{"/admin/stats", "/admin/accounts/alice", "/admin/status", "/debug/pprof/", "/debug/pprof/heap", "/debug/pprof/symbol"} {
+	b.Publish("md.trades.A", "not JSON")
+	b.Settle()
+	for _, path := range []string{"/admin/stats", "/admin/streams", "/admin/accounts/alice", "/admin/status", "/debug/pprof/", "/debug/pprof/heap", "/debug/pprof/symbol"} {
 		spec.admin(b, "GET "+path, "", 200)
 	}
 	for _, path := range []string{"/healthz", "/readyz", "/metrics", "/console/"} {

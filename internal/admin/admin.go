@@ -58,6 +58,7 @@ func (a *Admin) Handler() (http.Handler, error) {
 	guarded := http.NewServeMux()
 	guarded.Handle("GET /admin/status", route(a.status))
 	guarded.Handle("GET /admin/stats", route(a.stats))
+	guarded.Handle("GET /admin/streams", route(a.streams))
 	guarded.Handle("POST /admin/tokens", route(a.mint))
 	guarded.HandleFunc("POST /admin/charge", a.charge)
 	guarded.HandleFunc("DELETE /admin/holds/{hold}", a.endHold)

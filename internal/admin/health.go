@@ -41,9 +41,9 @@ func (a *Admin) readiness() health {
 	case conflict != nil:
 		return health{"ledger_conflict", conflict.Error()}
 	case !a.started.Load():
-		return health{"starting", cmp.Or(describe(link), describe(admission))}
+		return health{"starting", cmp.Or(a.Feed.Problem(), describe(link), describe(admission))}
 	case a.Feed.Down() > natsGrace:
-		return health{Status: "feed_down"}
+		return health{"feed_down", a.Feed.Problem()}
 	case link != nil:
 		return health{"nats_down", link.Error()}
 	default:

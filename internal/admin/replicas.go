@@ -14,18 +14,20 @@ type surveys struct {
 	accounts  *peers.Survey[replicaAccount]
 	addresses *peers.Survey[map[string]int]
 	stats     *peers.Survey[replicaStats]
+	streams   *peers.Survey[replicaStreams]
 	closings  *peers.Survey[bool]
 	notices   *peers.Survey[int]
 }
 
 func (a *Admin) answerPeers() error {
-	var errs [5]error
+	var errs [6]error
 	s := &a.surveys
 	s.accounts, errs[0] = peers.NewSurvey(a.Peers, "account", a.inspect)
 	s.addresses, errs[1] = peers.NewSurvey(a.Peers, "addresses", a.countByAddress)
 	s.stats, errs[2] = peers.NewSurvey(a.Peers, "stats", a.ownStats)
 	s.closings, errs[3] = peers.NewSurvey(a.Peers, "close", a.Edge.CloseSocket)
 	s.notices, errs[4] = peers.NewSurvey(a.Peers, "notice", a.notify)
+	s.streams, errs[5] = peers.NewSurvey(a.Peers, "streams", a.ownStreams)
 	return errors.Join(errs[:]...)
 }
 

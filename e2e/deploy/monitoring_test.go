@@ -10,6 +10,8 @@ import (
 	"github.com/goccy/go-yaml"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
+	"github.com/wsbroker/wsbroker/internal/config"
+	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
 type alert struct {
@@ -34,7 +36,8 @@ func shippedAlerts(t *testing.T) (alerts []alert) {
 
 // scrapeNewBroker scrapes before any client comes, since a rate misses the first increase of a series that was absent.
 func scrapeNewBroker(t *testing.T) string {
-	return brokertest.Start(t, "").MustAdmin(http.MethodGet, "/metrics", "")
+	withTLS := func(o *config.Overrides) { o.TLSCert, o.TLSKey = natstest.Certificate(t) }
+	return brokertest.Start(t, "", withTLS).MustAdmin(http.MethodGet, "/metrics", "")
 }
 
 // inManual returns, sorted, what a pattern's group matches in the operations manual.

@@ -56,6 +56,7 @@ func sharedToken(t *testing.T, change func(*claims)) string {
 }
 
 func TestEachKindOfTokenOpensOneSocket(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, brokertest.Roomy+sharedJWT)
 	for kind, token := range map[string]string{"admin": b.Token("alice", ""), "key": b.KeyToken(b.NewKey("alice")), "JWT": sharedToken(t, nil)} {
 		if admitted := dialAtOnce(b, 50, func(int) (string, http.Header) { return token, nil }); len(admitted) != 1 {
@@ -67,6 +68,7 @@ func TestEachKindOfTokenOpensOneSocket(t *testing.T) {
 }
 
 func TestATokenExpiresAndIsGoodOnlyWhereItWasMinted(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "tokens: {lifetime: 1s}")
 	minted := brokertest.Decode[struct {
 		Token     string
@@ -78,6 +80,7 @@ func TestATokenExpiresAndIsGoodOnlyWhereItWasMinted(t *testing.T) {
 }
 
 func TestEveryBadSignatureGetsTheSameAnswer(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "")
 	key, now := b.NewKey("alice"), time.Now()
 	signed := key.Sign(http.MethodPost, "/ws/token", now)
@@ -102,6 +105,7 @@ func TestEveryBadSignatureGetsTheSameAnswer(t *testing.T) {
 }
 
 func TestJWTClaimsAreChecked(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, sharedJWT)
 	at := func(offset time.Duration) *jwt.NumericDate { return jwt.NewNumericDate(time.Now().Add(offset)) }
 	for name, change := range map[string]func(*claims){
@@ -151,6 +155,7 @@ func writeFile(t *testing.T, path string, content []byte) string {
 }
 
 func TestPEMKeysArePinnedAndFollowAReload(t *testing.T) {
+	t.Parallel()
 	old, oldPEM := newSigningKey(t)
 	next, nextPEM := newSigningKey(t)
 	file := writeFile(t, filepath.Join(t.TempDir(), "venue.pem"), oldPEM)
@@ -172,6 +177,7 @@ func TestPEMKeysArePinnedAndFollowAReload(t *testing.T) {
 }
 
 func TestJWKSKeysRotateAndOutliveTheirServer(t *testing.T) {
+	t.Parallel()
 	var published atomic.Pointer[string]
 	publish := func(kid string) ed25519.PrivateKey {
 		public, private, _ := ed25519.GenerateKey(nil)
@@ -193,6 +199,7 @@ func TestJWKSKeysRotateAndOutliveTheirServer(t *testing.T) {
 }
 
 func TestARestartRevivesNoToken(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, sharedJWT)
 	minted, spent, unspent := b.Token("alice", ""), sharedToken(t, nil), sharedToken(t, nil)
 	b.Open(minted)
@@ -206,6 +213,7 @@ func TestARestartRevivesNoToken(t *testing.T) {
 }
 
 func TestNoSecretIsLoggedOrMeasured(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, sharedJWT+"tiers: {pro: {sockets: 1}}")
 	key := b.NewKey("alice")
 	secrets := []string{key.Secret, b.Secret, jwtSecret, "MARKED"}

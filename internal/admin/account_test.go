@@ -9,6 +9,7 @@ import (
 )
 
 func TestTheAccountViewCountsAMarketOnce(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "tiers: {pro: {markets: 2}}")
 	s := b.Connect("alice", "")
 	for _, topic := range [][2]string{{"trades", "X:A"}, {"book", "X:A"}, {"trades", "X:B"}, {"fills", ""}} {

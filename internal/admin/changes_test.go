@@ -12,6 +12,7 @@ import (
 )
 
 func TestEachChangeIsLoggedOnce(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "")
 	key := b.NewKey("alice")
 	b.MustAdmin(http.MethodDelete, "/admin/keys/"+key.ID, "")
@@ -40,6 +41,7 @@ info lifted a ban alice`, key.ID)
 }
 
 func TestBansAndTheirLiftingOutliveEveryProcess(t *testing.T) {
+	t.Parallel()
 	check := func(t *testing.T, old *brokertest.Broker, restart func() *brokertest.Broker) {
 		old.MustAdmin(http.MethodPut, "/admin/bans/for-ever", "")
 		old.MustAdmin(http.MethodPut, "/admin/bans/for-a-while", `{"for":"1h"}`)
@@ -75,6 +77,7 @@ func TestBansAndTheirLiftingOutliveEveryProcess(t *testing.T) {
 }
 
 func TestOneReplicaSeesAndBansAnAccountOnAll(t *testing.T) {
+	t.Parallel()
 	const twoSockets = "tiers: {pro: {sockets: 2}}"
 	urls := natstest.Start(t, 1).URLs()
 	first, second := startReplica(t, urls, twoSockets), startReplica(t, urls, twoSockets)

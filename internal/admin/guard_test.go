@@ -28,6 +28,7 @@ func passOf(t *testing.T, b *brokertest.Broker) string {
 }
 
 func TestTheConsoleLinkGrantsTheAdminAPIOfOneProcess(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "")
 	status := func(b *brokertest.Broker, secret string) int {
 		return b.Do(http.MethodPut, b.AdminURL+"/admin/bans/alice", "", bearer(secret)).Status
@@ -54,6 +55,7 @@ func TestTheConsoleLinkGrantsTheAdminAPIOfOneProcess(t *testing.T) {
 }
 
 func TestThePassIsNeverLoggedShownOrStored(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "")
 	pass := passOf(t, b)
 	traces := map[string]string{}
@@ -82,6 +84,7 @@ func TestThePassIsNeverLoggedShownOrStored(t *testing.T) {
 }
 
 func TestTheConsoleIsOnTheAdminListenerOnly(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "")
 	page := b.Do(http.MethodGet, b.AdminURL+"/", "", nil)
 	if page.Status != http.StatusOK || !strings.HasPrefix(page.Header.Get("Content-Security-Policy"), "default-src 'none'") {

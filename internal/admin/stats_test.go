@@ -26,6 +26,7 @@ type stats struct {
 }
 
 func TestStatsAddUpEveryReplica(t *testing.T) {
+	t.Parallel()
 	urls := natstest.Start(t, 1).URLs()
 	first, second := startReplica(t, urls, ""), startReplica(t, urls, "")
 	alice := []*brokertest.Socket{first.Connect("alice", ""), second.Connect("alice", "")}
@@ -74,6 +75,7 @@ func TestStatsAddUpEveryReplica(t *testing.T) {
 }
 
 func TestStatsNameTheTenAccountsRefusedLast(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, brokertest.Roomy)
 	if body := b.MustAdmin(http.MethodGet, "/admin/stats", ""); strings.Contains(body, "null") {
 		t.Errorf("an idle broker's lists must be empty, not null: %s", body)

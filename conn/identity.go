@@ -67,6 +67,7 @@ func (e *Edge) reviewAccount(account string) {
 // review brings the session up to date with the settings and the directory, and ends what they no longer allow.
 func (s *session) review() {
 	if s.refreshIdentity() {
+		s.subs.Review(s.Rules())
 		s.conn.Flush()
 	}
 }

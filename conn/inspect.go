@@ -68,10 +68,7 @@ func (s *session) view() SocketView {
 		KeyID: who.KeyID, Tier: who.tier.Name, OpenedAt: s.opened,
 		// The lists are never null.
 		Permissions: append([]string{}, who.Permissions...), Accounts: append([]string{}, who.Accounts...),
-		Subscriptions: []string{},
-	}
-	for _, topic := range s.subs.Topics() {
-		view.Subscriptions = append(view.Subscriptions, topic.String())
+		Subscriptions: append([]string{}, s.subs.Streams()...),
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -55,6 +55,9 @@ func (s *session) carryOut(t task) *frames.Error {
 		return s.subs.Unsubscribe(request, s.Rules())
 	case frames.OpRequest:
 		return s.forward(request)
+	case frames.OpAuth:
+		s.subs.Settle()
+		return s.logIn(request)
 	case frames.OpArm:
 		return s.arm(request)
 	case frames.OpDisarm:

@@ -1,6 +1,8 @@
 package specs
 
 import (
+	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -15,6 +17,9 @@ func TestFramesMatchAsyncAPI(t *testing.T) {
 	mistakes(t, spec)
 	commands(t, spec)
 	floods(t, spec)
+	views(t, spec)
+	accounts(t, spec)
+	sessions(t, spec)
 
 	b, link := startReplica(t)
 	s := b.Connect("alice", "")
@@ -91,4 +96,71 @@ func floods(t *testing.T, spec asyncAPI) {
 	for _, frame := range s.ExpectClose(1008, "rate_limit_exceeded") {
 		spec.check(frame.Text, false)
 	}
+}
+
+func views(t *testing.T, spec asyncAPI) {
+	b := brokertest.Start(t, `
+sequence: publisher
+channels:
+  depth: {scope: market, kind: book, depths: [1], intervals: [10ms]}
+  bars: {scope: market, periods: [1m, 5m], wildcard: 2}`)
+	b.AwaitReady()
+	s := b.Connect("alice", "")
+	spec.exchange(s, `{"op":"subscribe","channel":"depth","market":"A","depth":2}`, "invalid_view")
+	spec.exchange(s, `{"op":"subscribe","channel":"depth","market":"A","depth":1,"interval_ms":10}`, "subscribed")
+	b.PublishSeq("md.depth.A", 1, `{"type":"snapshot","bids":[["1","1"]],"asks":[]}`)
+	spec.expect(s, "event")
+	b.PublishSeq("md.depth.A", 2, `{"type":"delta","bids":[["1","2"]]}`)
+	spec.expect(s, "event")
+
+	spec.exchange(s, `{"op":"subscribe","channel":"bars","market":"*","interval":"5m"}`, "subscribed")
+	b.PublishSeq("md.bars.5m.币安人生USDT", 1, `{}`)
+	b.PublishSeq("md.bars.5m.币安人生USDT", 3, `{}`)
+	spec.expect(s, "event", "out_of_sync", "event")
+	spec.exchange(s, `{"op":"unsubscribe","channel":"bars","market":"*","interval":"5m"}`, "unsubscribed")
+	spec.exchange(s, `{"op":"subscribe","channel":"bars","market":"币安人生USDT","interval":"5m","last":1}`, "event", "subscribed")
+}
+
+func accounts(t *testing.T, spec asyncAPI) {
+	b := brokertest.Start(t, "sequence: publisher\ncommands: {order.place: {cost: free}}")
+	b.AwaitReady()
+	_, err := b.NATS().Subscribe("cmd.>", func(m *nats.Msg) { _ = m.Respond(nil) })
+	must(t, err)
+	must(t, b.NATS().Flush())
+	s := b.Open(b.KeyToken(brokertest.Decode[brokertest.Key](t, b.MustAdmin(http.MethodPost, "/admin/keys", `{"account":"desk","accounts":["sub1"]}`))))
+	spec.exchange(s, `{"op":"subscribe","channel":"fills","account":"sub2"}`, "forbidden")
+	spec.exchange(s, `{"op":"subscribe","channel":"fills","account":"*"}`, "subscribed", "subscribed")
+	b.PublishSeq("acct.fills.sub1", 1, `{}`)
+	b.PublishSeq("acct.fills.sub1", 3, `{}`)
+	spec.expect(s, "event", "out_of_sync", "event")
+	spec.exchange(s, `{"op":"request","method":"order.place","account":"sub1"}`, "response")
+	spec.exchange(s, `{"op":"unsubscribe","channel":"fills","account":"desk"}`, "unsubscribed")
+	b.MustAdmin(http.MethodPut, "/admin/bans/sub1", "")
+	spec.expect(s, "unsubscribed")
+}
+
+func sessions(t *testing.T, spec asyncAPI) {
+	b := brokertest.Start(t, "anonymous: MarketMaker\ntiers: {Pro: {sockets: 1}}\nsockets: {drain_period: 100ms}\n"+
+		"budgets: {logins: {scope: account, capacity: 2, refill: 1/h}}\ncosts: {upgrade: {logins: 1}}")
+	auth := func(account string) string {
+		return fmt.Sprintf(`{"op":"auth","id":1,"token":%q}`, b.Token(account, ""))
+	}
+	b.MustAdmin(http.MethodPut, "/admin/bans/mallory", "")
+	b.Connect("bob", "")
+	s := b.Open("")
+	spec.exchange(s, `{"op":"auth","token":""}`, "ws_token_missing")
+	spec.exchange(s, `{"op":"auth","token":"stale"}`, "ws_token_invalid")
+	spec.exchange(s, auth("mallory"), "account_banned")
+	spec.exchange(s, auth("bob"), "ws_conn_limit_exceeded")
+	spec.exchange(s, auth("bob"), "RATE_LIMIT_EXCEEDED")
+	spec.exchange(s, auth("alice"), "authenticated")
+	spec.exchange(s, auth("alice"), "already_authenticated")
+
+	spec.exchange(s, `{"op":"arm","timeout_ms":60000,"session":"ses_unknown"}`, "session_ended")
+	spec.exchange(s, `{"op":"arm","id":2,"timeout_ms":60000}`, "armed")
+	spec.exchange(s, `{"op":"disarm","id":3}`, "disarmed")
+
+	spec.exchange(s, `{"op":"subscribe","channel":"notices"}`, "subscribed")
+	go b.Drain(t.Context())
+	spec.expect(s, "notice")
 }

@@ -103,6 +103,9 @@ func (a *admission) redeem(ctx context.Context, cfg *config.Config, client appli
 	case errors.Is(err, tokens.ErrInvalid):
 		a.log.Info().Stringer("ip", client.address).Err(err).Msg("refused a token")
 		return grant, frames.Refuse(http.StatusUnauthorized, frames.TokenInvalid, tokens.ErrInvalid.Error())
+	case errors.Is(err, tokens.ErrKeysUnavailable):
+		a.log.Warn().Err(err).Msg("could not check a token")
+		return grant, frames.Unavailable(tokens.ErrKeysUnavailable.Error())
 	case err != nil:
 		a.log.Warn().Err(err).Msg("could not spend a token")
 		return grant, frames.Unavailable(ledger.ErrUnavailable.Error())

@@ -66,23 +66,24 @@ func (e *Edge) reviewAccount(account string) {
 
 // review brings the session up to date with the settings and the directory, and ends what they no longer allow.
 func (s *session) review() {
-	if s.refreshIdentity() {
+	s.mu.Lock()
+	s.refreshIdentity()
+	open := s.ending == nil
+	s.mu.Unlock()
+	if open {
 		s.subs.Review(s.Rules())
 		s.conn.Flush()
 	}
 }
 
-// refreshIdentity reports whether the session stays open. It holds mu throughout, so that of two at once the later wins.
-func (s *session) refreshIdentity() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// refreshIdentity closes a session that may no longer be open. It needs mu, so that of two at once the later wins.
+func (s *session) refreshIdentity() {
 	e, cfg, who := s.edge, s.edge.Settings(), s.identity.Load()
 	grant, keyExists := e.admission.issuer.Current(who.Grant)
 	_, ipBanned := e.directory.IPBanned(s.address.ip, time.Now())
 	if !keyExists || ipBanned || e.banned(who.Account) || who.anonymous() && cfg.Anonymous == "" {
 		s.closeLocked(frames.CloseRevoked)
-		return false
+		return
 	}
 	s.identity.Store(identify(cfg, e.directory, grant))
-	return s.ending == nil
 }

@@ -91,7 +91,7 @@ func (s *session) OnEnd(reason frames.Close) {
 	defer s.mu.Unlock()
 	if s.inbox == nil {
 		s.closeLocked(reason)
-	} else {
+	} else if s.inbox.end == nil {
 		s.endInput(reason)
 	}
 }

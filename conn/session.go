@@ -65,24 +65,24 @@ func (s *session) applicant(token string, ipLimit policy.Limit, header http.Head
 func (s *session) open(connection *transport.Conn, who *identity, seat ledger.Seat) {
 	e := s.edge
 	set := subs.NewSet(who.Account, s.budgeted(seat, who), e.hub, e.feed, connection)
+	e.metrics.Admissions.Inc()
+	e.log.Debug().Str("account", who.Account).Stringer("ip", s.address).Msg("socket opened")
 
+	// Neither a frame nor a close is acted on until all is in place.
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.conn, s.subs, s.opened, s.heartbeat = connection, set, time.Now(), newHeartbeat()
 	s.identity.Store(who)
 	e.sessions.add(s, who.Account)
-	s.schedule()
-	if s.ending != nil { // the ledger evicted it between its seat and here
+	// An eviction, a drain or a ban that came during the admission did not find the session.
+	if s.ending != nil {
 		go s.finish(*s.ending)
 	}
-	s.mu.Unlock()
-
-	// A drain or a ban that began during the admission did not find the session.
 	if e.sessions.isDraining() {
-		s.close(drainClose(e.Settings()))
+		s.closeLocked(drainClose(e.Settings()))
 	}
-	s.review()
-	e.metrics.Admissions.Inc()
-	e.log.Debug().Str("account", who.Account).Stringer("ip", s.address).Msg("socket opened")
+	s.refreshIdentity()
+	s.schedule()
 	connection.Flush()
 	connection.Start(s)
 }

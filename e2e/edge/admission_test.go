@@ -120,6 +120,7 @@ func TestExactlyTheCapGetsInUnderARace(t *testing.T) {
 }
 
 func TestEveryEndingFreesItsSlots(t *testing.T) {
+	t.Parallel()
 	const text, pong = brokertest.Text, brokertest.Pong
 	send := func(frame []byte) func(*brokertest.Broker, *brokertest.Raw) {
 		return func(_ *brokertest.Broker, r *brokertest.Raw) { r.Send(frame) }
@@ -174,6 +175,7 @@ func TestEveryEndingFreesItsSlots(t *testing.T) {
 }
 
 func TestAnUnansweredCloseFreesTheSlotAndThenTheDescriptor(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "tiers: {pro: {sockets: 1}}\nsockets: {max: 2, close_timeout: 500ms}")
 	r := b.ConnectRaw("alice", "")
 	flood := strings.Repeat(string(brokertest.Masked(brokertest.Text, "x")), 200)

@@ -59,6 +59,7 @@ func TestDeletingAKeyClosesItsSocketsOnly(t *testing.T) {
 }
 
 func TestABanClosesAndRefusesUntilItEnds(t *testing.T) {
+	t.Parallel()
 	const account = "desk/1@venue"
 	b := brokertest.Start(t, brokertest.Roomy)
 	s := b.Connect(account, "")

@@ -95,6 +95,7 @@ func TestAFragmentedMessageCostsOneAndPingsPassThroughIt(t *testing.T) {
 }
 
 func TestAnsweringHeartbeatsIsFreeAndKeepsASocketOpen(t *testing.T) {
+	t.Parallel()
 	b := brokertest.Start(t, "tiers: {pro: {frame_rate: 1}}\nsockets: {ping_interval: 25ms, idle_timeout: 1s}")
 	r := b.ConnectRaw("alice", "")
 	for range 60 {

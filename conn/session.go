@@ -96,7 +96,4 @@ func (s *session) send(frames []byte) {
 }
 
 // OnRoom implements transport.Handler.
-func (s *session) OnRoom() {
-	s.subs.CatchUp()
-	s.conn.Flush()
-}
+func (s *session) OnRoom() { s.subs.CatchUp() }

@@ -31,7 +31,7 @@ func (b *Broker) reload(load func() (*config.Config, error)) (needRestart []stri
 	if err := b.parts.Issuer.Configure(cfg); err != nil {
 		return nil, err
 	}
-	b.parts.Hub.SetChannels(cfg.Channels)
+	b.parts.Hub.Configure(cfg)
 	b.edge.Configure(cfg)
 	b.warnOfPolicy(cfg)
 	return needRestart, nil

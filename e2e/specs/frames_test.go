@@ -17,9 +17,9 @@ func TestFramesMatchAsyncAPI(t *testing.T) {
 	mistakes(t, spec)
 	commands(t, spec)
 	floods(t, spec)
-	views(t, spec)
-	accounts(t, spec)
-	sessions(t, spec)
+	viewFrames(t, spec)
+	accountFrames(t, spec)
+	sessionFrames(t, spec)
 
 	b, link := startReplica(t)
 	s := b.Connect("alice", "")
@@ -98,7 +98,7 @@ func floods(t *testing.T, spec asyncAPI) {
 	}
 }
 
-func views(t *testing.T, spec asyncAPI) {
+func viewFrames(t *testing.T, spec asyncAPI) {
 	b := brokertest.Start(t, `
 sequence: publisher
 channels:
@@ -121,7 +121,7 @@ channels:
 	spec.exchange(s, `{"op":"subscribe","channel":"bars","market":"币安人生USDT","interval":"5m","last":1}`, "event", "subscribed")
 }
 
-func accounts(t *testing.T, spec asyncAPI) {
+func accountFrames(t *testing.T, spec asyncAPI) {
 	b := brokertest.Start(t, "sequence: publisher\ncommands: {order.place: {cost: free}}")
 	b.AwaitReady()
 	_, err := b.NATS().Subscribe("cmd.>", func(m *nats.Msg) { _ = m.Respond(nil) })
@@ -139,7 +139,7 @@ func accounts(t *testing.T, spec asyncAPI) {
 	spec.expect(s, "unsubscribed")
 }
 
-func sessions(t *testing.T, spec asyncAPI) {
+func sessionFrames(t *testing.T, spec asyncAPI) {
 	b := brokertest.Start(t, "anonymous: MarketMaker\ntiers: {Pro: {sockets: 1}}\nsockets: {drain_period: 100ms}\n"+
 		"budgets: {logins: {scope: account, capacity: 2, refill: 1/h}}\ncosts: {upgrade: {logins: 1}}")
 	auth := func(account string) string {

@@ -64,7 +64,7 @@ const (
 )
 
 func (l *lab) joinBook(ctx context.Context, t *table, row string, sockets int) error {
-	s, err := l.startBroker(ctx, brokerSetup{config: bookConfig + "\n" + sharedAddressConfig})
+	s, err := l.startBroker(ctx, brokerSetup{config: bookConfig + "\n" + plainSocketConfig})
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ var memoryCases = []memoryCase{
 	{"flood", "small events as fast as NATS takes them", 256, (*lab).flood},
 	{"state", "1,400 state values of 98 KiB", 256, (*lab).largeValues},
 	{"trickle", "readers that trickle, on many streams", 16, (*lab).trickle},
-	{"replays", "readers that ask for replays and stop", 64, (*lab).abandonedReplays},
+	{"replays", "readers that ask for replays and stop", 128, (*lab).abandonedReplays},
 }
 
 // memory compares the broker's peak resident memory in each case with the rule: 1.25 × history.bytes, plus 192 MiB.
@@ -55,7 +55,9 @@ func (l *lab) memory(ctx context.Context, t *table) error {
 }
 
 func (l *lab) peakMemory(ctx context.Context, t *table, c memoryCase) error {
-	setup := brokerSetup{config: fmt.Sprintf("history: {bytes: %dMiB}\n%s", c.historyMiB, sharedAddressConfig)}
+	setup := brokerSetup{config: fmt.Sprintf("history: {bytes: %dMiB}\n%s", c.historyMiB, plainSocketConfig)}
+// With a second core, NATS messages can be read faster than they are handled.
+setup.cpus = l.ServerCPU + "," + l.LoadCPU
 	if l.Servers[0] == "earlier" {
 		setup.path = l.earlierPath()
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/wsbroker/wsbroker/internal/load"
 )
 
-// sharedAddressConfig lets the benchmark's own plain sockets all come from 127.0.0.1.
-const sharedAddressConfig = "sockets: {per_ip: unlimited, upgrade_rate: unlimited}"
+// plainSocketConfig lets the benchmark's own plain sockets all come from 127.0.0.1, and stall for as long as a case lasts.
+const plainSocketConfig = "sockets: {per_ip: unlimited, upgrade_rate: unlimited, stall_timeout: 2m}"
 
 // socketURL mints a token for an account of its own, on a tier with no frame rate.
 func (s *server) socketURL(ctx context.Context, n int) (string, error) {

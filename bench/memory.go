@@ -185,25 +185,23 @@ func (l *lab) trickle(ctx context.Context, s *server) error {
 	return l.publishEach(ctx, s, 200*markets, func(i int) string { return subjectPrefix + marketName(i%markets) }, jsonOf(1000))
 }
 
-// abandonedReplays asks for the whole history again each time that it has been replaced, and never reads.
+// abandonedReplays asks for a stream's history again each time that it has been replaced, and never reads.
 func (l *lab) abandonedReplays(ctx context.Context, s *server) error {
-	const markets, events, rounds, readers = 50, 1000, 12, 8
+	const events, size, rounds, readers = 1000, 50_000, 12, 8
+	market := marketName(0)
 	var conns []*websocket.Conn
 	defer func() { closeAll(conns) }()
 	for round := range rounds {
-		if err := l.publishEach(ctx, s, markets*events, func(i int) string { return subjectPrefix + marketName(i%markets) }, jsonOf(1000)); err != nil {
+		if err := l.publishEach(ctx, s, events, func(int) string { return subjectPrefix + market }, jsonOf(size)); err != nil {
 			return err
 		}
-		since, err := heads(ctx, s, marketNames(0, markets, 1))
+		seq, err := head(ctx, s, market)
 		if err != nil {
 			return err
 		}
-		for market := range since {
-			since[market] -= events * 9 / 10
-		}
 		for i := range readers {
 			conn, err := subscriber(ctx, s, round*readers+i+1, true, frames.Request{
-				Op: frames.OpSubscribe, Channel: "trades", Markets: marketNames(0, markets, 1), Since: frames.CursorsByMarket(since),
+				Op: frames.OpSubscribe, Channel: "trades", Market: &market, Since: frames.CursorAt(seq - events*9/10),
 			})
 			if err != nil {
 				return err
@@ -211,6 +209,6 @@ func (l *lab) abandonedReplays(ctx context.Context, s *server) error {
 			conns = append(conns, conn)
 		}
 	}
-	_, err := heads(ctx, s, []string{marketName(0)}) // by now the broker has read the last requests
+	_, err := head(ctx, s, market) // by now the broker has read the last requests
 	return err
 }

@@ -56,26 +56,22 @@ func skip(ctx context.Context, conn *websocket.Conn) (int, error) {
 	return int(n), err
 }
 
-// heads returns the newest seq of each market's trades.
-func heads(ctx context.Context, s *server, markets []string) (map[string]uint64, error) {
-	conn, err := subscriber(ctx, s, 0, false, frames.Request{Op: frames.OpSubscribe, Channel: "trades", Markets: markets})
+// head returns the newest seq of a market's trades.
+func head(ctx context.Context, s *server, market string) (uint64, error) {
+	conn, err := subscriber(ctx, s, 0, false, frames.Request{Op: frames.OpSubscribe, Channel: "trades", Market: &market})
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	defer closeAll([]*websocket.Conn{conn})
-	seqs := map[string]uint64{}
-	for range markets {
-		_, message, err := conn.Read(ctx)
-		if err != nil {
-			return nil, err
-		}
-		var ack frames.ServerMessage
-		if json.Unmarshal(message, &ack) != nil || ack.Op != frames.OpSubscribed {
-			return nil, fmt.Errorf("subscribing: %s", message)
-		}
-		seqs[ack.Market] = ack.SeqAtJoin
+	defer func() { _ = conn.CloseNow() }()
+	_, message, err := conn.Read(ctx)
+	if err != nil {
+		return 0, err
 	}
-	return seqs, nil
+	var ack frames.ServerMessage
+	if json.Unmarshal(message, &ack) != nil || ack.Op != frames.OpSubscribed {
+		return 0, fmt.Errorf("subscribing: %s", message)
+	}
+	return ack.SeqAtJoin, nil
 }
 
 func subscriber(ctx context.Context, s *server, account int, narrow bool, request frames.Request) (*websocket.Conn, error) {

@@ -25,8 +25,9 @@ listen: 127.0.0.1:0
 admin_listen: 127.0.0.1:0
 sequence: publisher
 trusted_proxies: [127.0.0.1/32]
-sockets: {drain_period: 1s, upgrade_rate: 10000, idle_timeout: 10m}
 `
+
+const sockets = "sockets: {drain_period: 1s, upgrade_rate: 10000, idle_timeout: 10m}\n"
 
 func TestMain(m *testing.M) { brokertest.Main(m) }
 
@@ -102,7 +103,9 @@ var environment = []string{"WSBROKER_JWT_SECRET=" + brokertest.JWTSecret}
 // configured returns a directory that holds wsbroker.yaml.
 func configured(t testing.TB, yaml string) (dir string) {
 	t.Helper()
-	dir = t.TempDir()
+	if dir = t.TempDir(); !strings.Contains(yaml, "sockets:") {
+		yaml = sockets + yaml
+	}
 	must(t, os.WriteFile(filepath.Join(dir, "wsbroker.yaml"), []byte(settings+yaml), 0o600))
 	return dir
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -69,10 +70,11 @@ func BenchmarkADeadReplicasSessionsFire(b *testing.B) {
 func BenchmarkARollingDeployFiresNoSession(b *testing.B) {
 	urls := natstest.Start(b, 3).URLs()
 	backend := startBackend(b, urls)
+	gradual := strings.Replace(sockets, "drain_period: 1s", "drain_period: 5s", 1)
 	// serving is what a balancer would send new sockets to.
 	var serving [3]atomic.Pointer[broker]
 	for i := range serving {
-		serving[i].Store(new(startReplica(b, urls)))
+		serving[i].Store(new(startReplicaWith(b, gradual, urls)))
 	}
 	var moves, lost atomic.Int64
 	var slowest sync.Mutex
@@ -110,7 +112,7 @@ func BenchmarkARollingDeployFiresNoSession(b *testing.B) {
 		return int64(armed)+lost.Load() >= armedSessions
 	}
 	for i := range serving {
-		old := serving[i].Swap(new(startReplica(b, urls)))
+		old := serving[i].Swap(new(startReplicaWith(b, gradual, urls)))
 		old.process.Signal(syscall.SIGTERM)
 		old.process.AwaitExit()
 		brokertest.Eventually(b, "the sessions to be taken over", settled)

@@ -43,14 +43,13 @@ spec:
             - name: WSBROKER_NATS_PASSWORD
               valueFrom:
                 secretKeyRef: {name: wsbroker, key: nats-password}
-            # Under the memory limit, which also counts the kernel's socket buffers.
-            - {name: GOMEMLIMIT, value: 1500MiB}
           ports:
             - {name: public, containerPort: 8080}
             - {name: admin, containerPort: 8081}
           # No CPU limit: throttling shows as delivery lag.
           resources:
             requests: {cpu: "2", memory: 2Gi}
+            # 1.25 x history.bytes + 192 MiB, and the rest for sockets and the kernel's buffers for them.
             limits: {memory: 2Gi}
           startupProbe:
             httpGet: {path: /healthz, port: admin}

@@ -48,7 +48,7 @@ tests:
       - {series: wsbroker_stalled_sockets, values: 90+0x60}
       - {series: wsbroker_admissions_total, values: 0+1x60}
       - {series: wsbroker_refill_requests_total, values: 0+1x60}
-      - {series: wsbroker_cancels_unanswered, values: 0+0x56 3+0x3}
+      - {series: wsbroker_cancels_unanswered, values: 0+0x55 3+0x4}
       - {series: wsbroker_signing_keys_stale, values: 1+0x60}
       - {series: wsbroker_certificate_expiry_timestamp_seconds, values: 1123200+0x60}
       - {series: 'wsbroker_gaps_total{reason="seq_jump"}', values: 0+0x55 1+0x4}

@@ -144,10 +144,24 @@ func (v streamView) with(status fanout.StreamStatus, replica string, now time.Ti
 	if fault := status.LastFault; fault != nil {
 		// An age needs no two clocks to agree.
 		if at := now.Add(-time.Duration(fault.AgeMS) * time.Millisecond); v.LastFault == nil || at.After(v.LastFault.At) {
-			v.LastFault = &faultView{at, replica, fault.Cause, fault.Detail, fault.Expected, fault.Got}
+			v.LastFault = &faultView{at, replica, fault.Cause, explainFault(fault), fault.Expected, fault.Got}
 		}
 	}
 	return v
+}
+
+func explainFault(fault *fanout.StreamFault) string {
+	switch {
+	case fault.Detail != "" && fault.Got != 0:
+		return fmt.Sprintf("number %d was dropped: %s", fault.Got, fault.Detail)
+	case fault.Detail != "":
+		return fault.Detail
+	case fault.Cause == "head_ahead":
+		return fmt.Sprintf("expected %d, and a head said that the newest is %d", fault.Expected, fault.Got)
+	case fault.Expected != 0 && fault.Got != 0:
+		return fmt.Sprintf("expected %d, got %d", fault.Expected, fault.Got)
+	}
+	return "what was held of the stream could no longer be trusted"
 }
 
 // distance puts the market that was asked for before those that only have it in their names.

@@ -1,4 +1,4 @@
-// Package client is the broker as its own commands use it: the admin API, and a socket that resumes.
+// Package client is the broker as its own commands use it: the admin API and its secret.
 package client
 
 import (

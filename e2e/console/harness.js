@@ -30,7 +30,7 @@ export function pageTest(name, body) {
     const page = await browser.newPage({ ignoreHTTPSErrors: true }), sandbox = new Sandbox(), faults = [], origins = new Set();
     page.on("pageerror", (error) => faults.push(error.message));
     page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
-    page.on("request", (request) => request.isNavigationRequest() ? origins.add(new URL(request.url()).origin) : origins.has(new URL(request.url()).origin) || faults.push(request.url()));
+    page.on("request", (request) => origins.add(new URL(request.url()).origin));
     page.on("dialog", (dialog) => dialog.accept());
     try {
       await body(page, sandbox);
@@ -41,6 +41,7 @@ export function pageTest(name, body) {
       await sandbox.close();
     }
     assert.deepEqual(faults, []);
+    assert.equal(origins.size, 1, [...origins].join(" "));
   });
 }
 

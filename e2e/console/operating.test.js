@@ -108,7 +108,7 @@ suite("operating", () => {
     await connect(page, "ann");
     await openSocket(page, broker, { account: "bob" });
     await go(page, "accounts/bob");
-    await see(card(page, "Sockets from 127.0.0.1"), "at the limit");
+    await see(card(page, "Its IPs").getByRole("row", { name: /127\.0\.0\.1.*1 of 1/ }), "at the limit");
     await see(card(page, "Latest refusals"), /^127\.0\.0\.1$/);
 
     await go(page, "accounts/ann");
@@ -121,7 +121,7 @@ suite("operating", () => {
     await go(page, "playground");
     await send(page, { op: "ping" });
     await press(page, "View account");
-    await card(page, "Frames a second, busiest socket").locator(".figure", { hasText: /^[1-9]\d*of 10$/ }).waitFor();
+    await card(page, "Frames/s, busiest socket").locator(".figure", { hasText: /^[1-9]\d*of 10$/ }).waitFor();
   });
 
   pageTest("an account shows its permissions, sub-accounts and armed sessions, and one socket can be closed", async (page, sandbox) => {

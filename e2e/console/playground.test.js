@@ -109,7 +109,7 @@ suite("the playground", () => {
     await subscribe(page, "trades");
     await see(held, "The last was published");
     await go(page, "overview");
-    await page.getByRole("link", { name: "your socket is still open" }).click();
+    await page.getByRole("link", { name: "socket open" }).click();
     await see(held, "btc-usd");
   });
 

@@ -40,7 +40,7 @@ try {
   await page.emulateMedia({ colorScheme: "light" });
   await demo.admin("PUT", "tiers", { address: "sim-fund", tier: "MarketMaker" });
   await demo.admin("PUT", "bans/sim-typo", { for: "10m" });
-  await demo.admin("PUT", "ip-bans", { cidr: "203.0.113.0/24", for: "24h" });
+  await demo.admin("PUT", "ip-bans", { cidr: "2001:db8::/48", for: "24h" });
   await go(page, "accounts");
   await shoot("accounts", "Lift");
   await go(page, "notices");

@@ -3,7 +3,7 @@ import { accountControls } from "./accountcontrols.js";
 import { get } from "./api.js";
 import { h, update } from "./dom.js";
 import { count } from "./format.js";
-import { budgetsCard, limitCards } from "./limits.js";
+import { budgetsCard, ipsCard, limitCards } from "./limits.js";
 import { socketList } from "./sockets.js";
 import { table } from "./tables.js";
 import { banLength, clock, since } from "./time.js";
@@ -46,7 +46,7 @@ function grantsCard({ keys, sockets }) {
   const ofTokens = new Map(sockets.filter((s) => !s.key_id).map((s) => [JSON.stringify([s.permissions, s.accounts]), s]));
   const list = (items, show) => (items?.length ? h("span", { class: "row tight" }, items.map(show)) : dim("none"));
   return card("Permissions and sub-accounts", "", table([...keys, ...ofTokens.values()], "It has no API key, and no socket is open.", [
-    ["Held by", (grant) => (grant.key_id ? mono(grant.key_id) : "an open socket's token")],
+    ["Held by", (grant) => (grant.key_id ? mono(grant.key_id) : "a socket's token")],
     ["Permissions", (grant) => list(grant.permissions, (name) => badge(name, "violet")), "wrap"],
     ["Sub-accounts", (grant) => list(grant.accounts, accountLink), "wrap"],
   ], "records"));
@@ -62,17 +62,16 @@ export function accountPage(context, account) {
     const known = isKnown(view);
     update(name, view.account);
     update(badges, standing(view));
-    update(limits, known ? h("div", { class: "grid limits" }, limitCards(view)) : unknownCard(view.account));
-    update(details, known && [refusalsCard(view.refusals), grantsCard(view), budgetsCard(view.budgets)]);
+    update(limits, known ? [h("div", { class: "grid limits" }, limitCards(view)), refusalsCard(view.refusals)] : unknownCard(view.account));
+    update(details, known && [h("div", { class: "grid two" }, ipsCard(view.ips), grantsCard(view)), budgetsCard(view.budgets)]);
     controls.show(view);
     sockets.show(view.sockets);
     controls.element.hidden = false;
     sockets.element.hidden = !known;
   }
 
-  // What can be clicked comes before whatever changes height, so that it holds still.
   return {
-    element: h("div", { class: "stack" }, h("div", { class: "row heading" }, name, controls.element), badges, limits, sockets.element, details),
+    element: h("div", { class: "stack" }, h("div", { class: "row spread" }, name, controls.element), badges, limits, details, sockets.element),
     ask: () => get(`accounts/${encodeURIComponent(account)}`),
     show,
   };

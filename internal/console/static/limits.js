@@ -1,6 +1,6 @@
 // An account's use of its limits and budgets.
 import { h } from "./dom.js";
-import { compact, count, plural, span } from "./format.js";
+import { compact, count, span } from "./format.js";
 import { table } from "./tables.js";
 import { badge, card, dim, figure, meter, mono } from "./widgets.js";
 
@@ -9,31 +9,31 @@ const titles = new Map([
   ["account_subscriptions", "Subscriptions, all sockets"],
   ["socket_subscriptions", "Subscriptions, fullest socket"],
   ["socket_markets", "Markets, fullest socket"],
-  ["frame_rate", "Frames a second, busiest socket"],
+  ["frame_rate", "Frames/s, busiest socket"],
 ]);
-const mostIPs = 4;
+const mostIPs = 10;
 
-// used is null if it is not known, and limit if there is none.
-function limitCard(title, { used, limit }, remark) {
-  const bounded = used !== null && limit !== null;
-  return card(title, bounded && used >= limit && badge("at the limit", "red"),
-    figure(used === null ? "unknown" : count(used), limit === null ? "no limit" : `of ${count(limit)}`),
-    bounded && meter(used / limit),
-    remark && h("p", { class: "dim" }, remark));
+// In a use, used is null if it is not known, and limit if there is none.
+const share = ({ used, limit }) => (used === null || limit === null ? null : used / limit);
+const amount = ({ used }) => (used === null ? "unknown" : count(used));
+const bound = ({ limit }) => (limit === null ? "no limit" : `of ${count(limit)}`);
+const atLimit = (use) => share(use) >= 1 && badge("at the limit", "red");
+
+export function limitCards({ limits, sockets }) {
+  const dropped = sockets.reduce((sum, socket) => sum + socket.frames_dropped, 0);
+  return limits.map((use) => card(titles.get(use.name) ?? use.name, "",
+    h("div", { class: "row spread" }, figure(amount(use), bound(use)),
+      use.name === "frame_rate" && dropped > 0 ? badge(`${count(dropped)} dropped`, "red") : atLimit(use)),
+    share(use) !== null && meter(share(use))));
 }
 
-const fullness = ({ used, limit }) => (limit ? (used ?? 0) / limit : 0);
-
-export function limitCards({ limits, ips, sockets }) {
-  const dropped = sockets.reduce((sum, socket) => sum + (socket.frames_dropped ?? 0), 0);
-  const fullest = ips.toSorted((a, b) => fullness(b) - fullness(a)).slice(0, mostIPs);
-  return [
-    ...limits.map((use) => limitCard(titles.get(use.name) ?? use.name, use, use.name === "frame_rate" && dropped > 0 && `${plural(dropped, "frame")} dropped`)),
-    ...fullest.map((use, i) => limitCard(`Sockets from ${use.ip}`, use, [
-      use.ip_ban ? h("span", {}, badge("banned", "red"), " as ", mono(use.ip_ban.cidr)) : "Of all accounts there",
-      i === mostIPs - 1 && ips.length > mostIPs && `. The fullest ${mostIPs} of ${count(ips.length)} IPs are shown.`,
-    ])),
-  ];
+export function ipsCard(ips) {
+  const fullest = ips.toSorted((a, b) => share(b) - share(a)).slice(0, mostIPs);
+  return card("Its IPs", ips.length > mostIPs ? `the fullest ${mostIPs} of ${count(ips.length)}` : "sockets of all accounts", table(fullest, "None is known.", [
+    ["IP", (use) => h("span", { class: "row tight" }, mono(use.ip), use.ip_ban ? badge("banned", "red") : atLimit(use)), "cell"],
+    ["", (use) => share(use) !== null && meter(share(use)), "wide optional"],
+    ["Sockets", (use) => `${amount(use)} ${bound(use)}`, "number"],
+  ]));
 }
 
 // Whose budget it is: a key's, a market's, or else that of its scope.

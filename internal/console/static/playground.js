@@ -16,7 +16,7 @@ export function playgroundPage(context) {
   const connection = connectionForm(context, client), subscribe = subscribeForm(context, client);
   const held = h("div"), copies = h("div", { class: "grid copies" }), pauseNote = h("span");
   const pause = h("button", { onclick: togglePause, "aria-pressed": "false" }, "Pause");
-  const viewAccount = h("button", { onclick: () => (location.hash = accountHash(client.grant.account)) }, "View account");
+  const viewAccount = h("button", { onclick: () => (location.hash = accountHash(connection.account())) }, "View account");
   let paused = false, scheduled = null;
 
   const raw = input({ value: ping, required: true });
@@ -31,7 +31,6 @@ export function playgroundPage(context) {
     connection.show();
     subscribe.show();
     whileOpen.disabled = client.state !== "open";
-    viewAccount.disabled = !client.grant;
     update(pauseNote, paused && badge(`paused: ${plural(log.undrawn(), "line")} since`, "amber"));
     [held, copies].forEach((part) => part.classList.toggle("stale", paused));
     if (paused || !held.isConnected) return;

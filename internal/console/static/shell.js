@@ -27,7 +27,7 @@ export function shell(onSignOut) {
       main.classList.toggle("stale", Boolean(outage || pageFault));
       update(nav, Object.entries(sections).map(([key, title]) => h("a", { href: `#/${key}`, "aria-current": key === section && "page" }, title)));
       update(facts,
-        socketOpen && section !== "playground" && h("a", { href: "#/playground", class: "badge amber" }, "your socket is still open"),
+        socketOpen && section !== "playground" && h("a", { href: "#/playground", class: "badge amber", title: "The playground's socket is still open" }, "socket open"),
         status && ["network", "policy", "sequence"].map((name) => h("span", {}, `${name} `, h("b", {}, status[name]))),
         outage ? badge("no answer", "red") : stats && badge(`${healthy} of ${expected} healthy`, healthy < expected ? "red" : "green"));
       if (status) document.title = `wsbroker · ${status.network}`;

@@ -1,9 +1,14 @@
 // Times by the broker's clock, since the browser's may be wrong. They are shown in UTC, as the broker logs them.
 import { span } from "./format.js";
 
-let offset = Date.now() - performance.now();
+const longestDelay = 2000;
+let offset = -Infinity;
 
-export const setBrokerTime = (time) => (offset = new Date(time) - performance.now());
+// A reading is behind by however long it took to arrive, so the clock is set back only by more than that explains.
+export function setBrokerTime(time) {
+  const reading = new Date(time) - performance.now();
+  if (reading > offset || reading < offset - longestDelay) offset = reading;
+}
 
 export const now = () => offset + performance.now();
 

@@ -21,10 +21,11 @@ export function connectionForm({ status }, client) {
   const button = (value, text, kind = false) => h("button", { value, class: kind }, text);
   const open = button("open", "Mint a token and connect", "primary"), drop = button("drop", "Drop the socket"), resume = button("resume", "Resume from cursor");
 
+  const grant = () => ({ account: account.value.trim(), tier: tier.value, permissions: listIn(permissions), accounts: listIn(accounts) });
+
   async function connect(how) {
     const address = url.value.trim();
-    const grant = { account: account.value.trim(), tier: tier.value, permissions: listIn(permissions), accounts: listIn(accounts) };
-    if (!(await client.connect(address, grant, how))) return false;
+    if (!(await client.connect(address, grant(), how))) return false;
     if (address === directURL(status)) localStorage.removeItem(urlKey);
     else localStorage.setItem(urlKey, address);
     return true;
@@ -34,7 +35,9 @@ export function connectionForm({ status }, client) {
   return {
     element: card("Socket", state, form({ class: "stack" }, (action) => actions[action](),
       h("div", { class: "pair" }, field("Account", account), field("Tier", tier), field("Permissions", permissions), field("Sub-accounts", accounts)),
-      field("URL", url), open, h("div", { class: "pair" }, drop, resume))),
+      field("URL", url), open, h("div", { class: "row buttons" }, drop, resume))),
+
+    account: () => grant().account,
 
     show() {
       update(state, badge(client.state, tones[client.state] ?? "amber"));
@@ -46,13 +49,12 @@ export function connectionForm({ status }, client) {
     // Opens a socket that may read the channel, unless the open one can. Resolves to whether there is one.
     // An account's stream is watched as a sub-account, which takes none of its slots and leaves its presence alone.
     reach(channel, watched) {
-      const before = [tier.value, permissions.value, accounts.value].join();
       const include = (control, name) => name && !listIn(control).includes(name) && (control.value = [...listIn(control), name].join(", "));
       if (client.state !== "open") account.value = "console";
       if (channel.tiers.length > 0 && !channel.tiers.includes(tier.value)) tier.value = channel.tiers[0];
       include(permissions, channel.requires);
       if (watched !== account.value.trim()) include(accounts, watched);
-      const unchanged = before === [tier.value, permissions.value, accounts.value].join();
+      const unchanged = JSON.stringify(grant()) === JSON.stringify(client.grant);
       return (client.state === "open" && unchanged) || connect({ resume: client.state === "open" });
     },
   };

@@ -79,7 +79,7 @@ export class Subscriptions {
     if (Copy) {
       const { payload } = parseExactly(text);
       if (payload.type === "snapshot") stream.copy = new Copy();
-      else if (!stream.copy) return;
+      else if (!stream.copy) return void (stream.loss ??= "A delta came before any snapshot.");
       else if (frame.prev_seq !== stream.seq && frame.prev_seq !== stream.cursor) {
         return this.#lose(stream, `A delta follows ${frame.prev_seq}, but the copy was at ${stream.seq}.`);
       }

@@ -13,12 +13,13 @@ suite("operating", () => {
     await broker.publish(["md.trades.BTC-USD", 7, {}], [`md.depth.${market}`, 41, { type: "snapshot" }], [`md.depth.${market}`, 45, { type: "delta" }]);
     await open(page, broker.origin, "streams");
     await see(streams.getByRole("row", { name: /BTC-USD/ }), /^sound$/);
+    await see(streams, "no value");
     await labelled(page, "Channel").selectOption("depth");
     await page.getByLabel("Market", { exact: true }).fill("ID=MADE");
     await see(streams, /^1 stream$/);
     const [[name, state, , , , , fault]] = await cells(streams);
     assert.equal(name, `${market} depth`);
-    assert.match(state, /snapshot|not sound/);
+    assert.match(state, /^no value/);
     assert.match(fault, /4[12].*45|45.*4[12]/);
 
     await page.reload();

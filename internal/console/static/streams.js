@@ -13,10 +13,18 @@ const interval = 3000;
 const typingPause = 250;
 const quietAfter = 60_000;
 
-function condition({ sound, age_ms }) {
-  if (age_ms === null) return badge("nothing published", "amber");
-  if (!sound) return badge("not sound", "red");
-  return age_ms >= quietAfter ? badge("sound, but quiet", "grey") : badge("sound", "green");
+// Each is [name, tone, what it means].
+const conditions = new Map([
+  ["empty", ["nothing published", "amber", "Check the name, and the publisher's subject"]],
+  ["repairing", ["repairing", "amber", "Waiting for a number that was skipped"]],
+  ["suspect", ["suspect", "red", "Not heard from since an outage"]],
+  ["awaiting_refill", ["no value", "red", "Waiting for the publisher's next snapshot"]],
+]);
+
+function condition(stream) {
+  if (stream.sound) return stream.age_ms >= quietAfter ? badge("sound, but quiet", "grey") : badge("sound", "green");
+  const [name, tone, meaning] = conditions.get(stream.condition) ?? [stream.condition, "red"];
+  return h("span", {}, badge(name, tone), " ", dim(meaning, stream.replicas > 1 && ` (${stream.replica})`));
 }
 
 function lastFault({ last_fault: fault }) {
@@ -26,10 +34,10 @@ function lastFault({ last_fault: fault }) {
 
 const columns = [
   ["Stream", (s) => h("span", {}, s.account ? accountLink(s.account) : h("b", {}, s.market), " ", dim([s.channel, s.interval].filter(Boolean).join(" "))), "wrap"],
-  ["State", condition],
+  ["State", condition, "wrap"],
   ["Subscribers", (s) => count(s.subscribers), "number"],
   ["Events/s", (s) => compact(s.events_per_second), "number"],
-  ["Newest seq", (s) => (s.age_ms === null ? "–" : mono(String(s.seq))), "number"],
+  ["Newest seq", (s) => (s.seq ? mono(String(s.seq)) : "–"), "number"],
   ["Age", (s) => (s.age_ms === null ? "–" : s.age_ms < 1000 ? `${count(s.age_ms)} ms` : span(s.age_ms)), "number"],
   ["Last fault", lastFault, "wrap wide"],
   ["", (s) => h("a", { href: streamHash("playground", s), "aria-label": `Open ${streamName(s)} in the playground` }, "Open in playground"), "number"],
@@ -61,7 +69,7 @@ export function streamsPage({ status, refresh }, fields) {
     listed = asked;
     const unsound = streams.filter((s) => !s.sound).length;
     update(summary, unsound > 0 && badge(`${count(unsound)} not sound`, "red"));
-    list.show(streams, matched > streams.length ? `${count(streams.length)} of ${count(matched)}: search to see the rest` : plural(streams.length, "stream"));
+    list.show(streams, matched > streams.length ? `${count(streams.length)} of at least ${count(matched)}: search to see the rest` : plural(streams.length, "stream"));
   }
 
   const finder = card("Why is this market silent?", summary, form({ class: "grid filters", oninput }, search,

@@ -20,7 +20,7 @@ suite("operating", () => {
     const [[name, state, , , , , fault]] = await cells(streams);
     assert.equal(name, `${market} depth`);
     assert.match(state, /^no value/);
-    assert.match(fault, /4[12].*45|45.*4[12]/);
+    assert.match(fault, /^seq_jump: expected 42, got 45/);
 
     await page.reload();
     await see(streams, /^1 stream$/);

@@ -17,7 +17,7 @@ const quietAfter = 60_000;
 const conditions = new Map([
   ["empty", ["nothing published", "amber", "Check the name, and the publisher's subject"]],
   ["repairing", ["repairing", "amber", "Waiting for a number that was skipped"]],
-  ["suspect", ["suspect", "red", "Not heard from since an outage"]],
+  ["suspect", ["suspect", "red", "The feed was away, and no number since says what was missed"]],
   ["awaiting_refill", ["no value", "red", "Waiting for the publisher's next snapshot"]],
 ]);
 
@@ -29,7 +29,8 @@ function condition(stream) {
 
 function lastFault({ last_fault: fault }) {
   if (!fault) return dim("none");
-  return h("span", {}, fault.message, " ", dim(`${fault.reason}, on ${fault.replica} at ${clock(fault.at)}, ${since(fault.at)} ago`));
+  const facts = [fault.expected && `expected ${fault.expected}`, fault.got && `got ${fault.got}`, fault.message].filter(Boolean).join(", ");
+  return h("span", {}, mono(fault.reason), facts && `: ${facts} `, h("br"), dim(`${since(fault.at)} ago, at ${clock(fault.at)}, on ${fault.replica}`));
 }
 
 const columns = [

@@ -15,6 +15,7 @@ import (
 
 	wsbroker "github.com/wsbroker/wsbroker/clients/go"
 	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/client"
 )
 
 const (
@@ -24,28 +25,30 @@ const (
 )
 
 type tailCmd struct {
-	Topics     []string `arg:"" name:"channel[:market]" help:"What to subscribe to, such as trades:BTC-USD, 'ticker:*' or fills."`
-	Account    string   `default:"demo" placeholder:"NAME" help:"The account to mint tokens for (default ${default})."`
-	Tier       string   `placeholder:"NAME" help:"The tier in those tokens."`
-	URL        string   `placeholder:"URL" help:"The socket, such as wss://edge.example.com/ws (default: ask the broker)."`
-	CA         string   `name:"ca" type:"existingfile" placeholder:"FILE" help:"PEM roots to trust for wss:// (default: the system's)."`
-	Count      int      `short:"n" placeholder:"N" help:"Exit after this many lines, or ladders."`
-	Book       bool     `help:"Draw one book as a live ladder, in place of its frames."`
-	Depth      int      `placeholder:"N" help:"Levels on each side of a book, from the channel's depths."`
-	IntervalMS int      `name:"interval-ms" placeholder:"MS" help:"The least time between frames, from the channel's intervals."`
-	Interval   string   `placeholder:"PERIOD" help:"The period of candles, such as 5m."`
-	Last       int      `placeholder:"N" help:"Start with up to this many events from history."`
-	adminFlags `embed:""`
+	Topics      []string `arg:"" name:"channel[:market]" help:"What to subscribe to, such as trades:BTC-USD, 'ticker:*' or fills."`
+	Account     string   `default:"demo" placeholder:"NAME" help:"The account to mint tokens for (default ${default})."`
+	Tier        string   `placeholder:"NAME" help:"The tier in those tokens."`
+	Permissions []string `placeholder:"NAME,…" help:"The permissions in those tokens."`
+	Watch       string   `placeholder:"ACCOUNT" help:"Another account whose channels to follow, such as a sub-account."`
+	URL         string   `placeholder:"URL" help:"The socket, such as wss://edge.example.com/ws (default: ask the broker)."`
+	CA          string   `name:"ca" type:"existingfile" placeholder:"FILE" help:"PEM roots to trust for wss:// (default: the system's)."`
+	Count       int      `short:"n" placeholder:"N" help:"Exit after this many lines, or ladders."`
+	Book        bool     `help:"Draw one book as a live ladder, in place of its frames."`
+	Depth       int      `placeholder:"N" help:"Levels on each side of a book, from the channel's depths."`
+	IntervalMS  int      `name:"interval-ms" placeholder:"MS" help:"The least time between frames, from the channel's intervals."`
+	Interval    string   `placeholder:"PERIOD" help:"The period of candles, such as 5m."`
+	Last        int      `placeholder:"N" help:"Start with up to this many events from history."`
+	adminFlags  `embed:""`
 }
 
 func (c *tailCmd) Run(ctx context.Context) error {
 	if c.Book && len(c.Topics) > 1 {
 		return errors.New("--book draws one book, such as depth:BTC-USD")
 	}
-	client, err := c.connect(ctx)
+	socket, err := c.connect(ctx)
 	if err == nil {
-		defer client.Close()
-		err = c.follow(ctx, client)
+		defer socket.Close()
+		err = c.follow(ctx, socket)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -104,18 +107,18 @@ func (c *tailCmd) mint(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return admin.Mint(ctx, c.Account, c.Tier)
+	return admin.MintFor(ctx, client.TokenRequest{Account: c.Account, Tier: c.Tier, Permissions: c.Permissions, Accounts: strings.Fields(c.Watch)})
 }
 
-func (c *tailCmd) follow(ctx context.Context, client *wsbroker.Client) error {
+func (c *tailCmd) follow(ctx context.Context, socket *wsbroker.Client) error {
 	if c.Book {
-		books, err := client.Book(ctx, c.topics()[0])
+		books, err := socket.Book(ctx, c.topics()[0])
 		if err != nil {
 			return err
 		}
 		return show(ctx, books, c.Count, ladder{title: c.Topics[0], depth: c.Depth}.draw)
 	}
-	events, err := client.Subscribe(ctx, c.topics()...)
+	events, err := socket.Subscribe(ctx, c.topics()...)
 	if err != nil {
 		return err
 	}
@@ -135,7 +138,8 @@ func (c *tailCmd) topics() (topics []wsbroker.Topic) {
 		if at < 0 {
 			at = len(topics)
 			topics = append(topics, wsbroker.Topic{
-				Channel: channel, Interval: c.Interval, Depth: c.Depth, Every: time.Duration(c.IntervalMS) * time.Millisecond, Last: c.Last,
+				Channel: channel, Account: c.Watch, Interval: c.Interval,
+				Depth: c.Depth, Every: time.Duration(c.IntervalMS) * time.Millisecond, Last: c.Last,
 			})
 		}
 		if market != "" {

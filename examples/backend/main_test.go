@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -37,5 +38,40 @@ func TestCancelCost(t *testing.T) {
 		if got := cancelCost(seconds * time.Second); got != want {
 			t.Errorf("at %d s: %d, want %d", seconds, got, want)
 		}
+	}
+}
+
+func TestAFiredSessionLosesItsOrdersAlone(t *testing.T) {
+	b := brokertest.Start(t, "policy: kraken\nsequence: publisher\nchannels: {open_orders: {scope: account, kind: table}}")
+	if err := (&venue{table: "open_orders"}).serve(b.NATS()); err != nil {
+		t.Fatal(err)
+	}
+	quoter, trader, watcher := b.Connect("alice", ""), b.Connect("alice", ""), b.Connect("alice", "")
+	quoter.Send(`{"op":"arm","timeout_ms":60000}`)
+	quoter.Expect("armed")
+	for _, s := range []*brokertest.Socket{quoter, trader} {
+		s.Send(`{"op":"request","method":"order.place","params":{"market":"A"}}`)
+		s.Expect("response")
+	}
+	watcher.Send(`{"op":"subscribe","channel":"open_orders"}`)
+	nextRows := func() string {
+		for {
+			if frame := watcher.Next(); frame.Op == "event" {
+				return fmt.Sprint(brokertest.Decode[struct {
+					Rows map[string]struct{ Status string }
+				}](t, string(frame.Payload)).Rows)
+			}
+		}
+	}
+	if rows := nextRows(); rows != "map[1:{open} 2:{open}]" {
+		t.Errorf("the refill holds %s", rows)
+	}
+	quoter.Drop()
+	if rows := nextRows(); rows != "map[1:{}]" {
+		t.Errorf("the delta holds %s", rows)
+	}
+	trader.Send(`{"op":"request","method":"order.cancel","params":{"market":"A","order_id":"2"}}`)
+	if answer := trader.Next().Text; !strings.Contains(answer, `"status":"cancelled"`) {
+		t.Errorf("the other session's order is gone: %s", answer)
 	}
 }

@@ -44,7 +44,7 @@ func dial(ctx context.Context, options Options) (*websocket.Conn, error) {
 		return nil, err
 	}
 	if query := target.Query(); token != "" {
-		query.Set("token", token)
+		query.Set("token", strings.TrimSpace(token))
 		target.RawQuery = query.Encode()
 	}
 	socket, response, err := websocket.Dial(ctx, target.String(), &websocket.DialOptions{HTTPClient: options.HTTPClient}) //nolint:bodyclose // the library closes it

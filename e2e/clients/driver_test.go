@@ -33,6 +33,7 @@ type command struct {
 	Channel    string   `json:"channel,omitempty"`
 	Markets    []string `json:"markets,omitempty"`
 	Interval   string   `json:"interval,omitempty"`
+	Account    string   `json:"account,omitempty"`
 	Depth      int      `json:"depth,omitempty"`
 	IntervalMS int      `json:"interval_ms,omitempty"`
 	Last       int      `json:"last,omitempty"`

@@ -60,7 +60,7 @@ func (d *goDriver) carryOut(ctx context.Context, c command) (string, error) {
 	d.mu.Lock()
 	client, named, target := d.client, d.subscriptions[c.Name], d.subscriptions[c.Target]
 	d.mu.Unlock()
-	topic := wsbroker.Topic{Channel: c.Channel, Markets: c.Markets, Interval: c.Interval, Depth: c.Depth, Every: milliseconds(c.IntervalMS), Last: c.Last}
+	topic := wsbroker.Topic{Channel: c.Channel, Markets: c.Markets, Account: c.Account, Interval: c.Interval, Depth: c.Depth, Every: milliseconds(c.IntervalMS), Last: c.Last}
 	switch c.Do {
 	case "connect":
 		return "", d.connect(ctx, c)
@@ -81,7 +81,7 @@ func (d *goDriver) carryOut(ctx context.Context, c command) (string, error) {
 	case "unsubscribe":
 		target.close()
 	case "request":
-		result, err := client.Request(ctx, c.Method, c.Params)
+		result, err := client.RequestFor(ctx, c.Account, c.Method, c.Params)
 		return string(result), err
 	case "arm":
 		session, err := client.Arm(ctx, milliseconds(c.TimeoutMS))

@@ -34,6 +34,7 @@ var scenarios = map[string]func(*testing.T, *venue){
 }
 
 func TestScenarios(t *testing.T) {
+	t.Parallel()
 	const typescript = "../../clients/typescript/test/main.js"
 	for name, start := range map[string]func(*testing.T) language{
 		"go":       func(*testing.T) language { return inGo },
@@ -64,6 +65,7 @@ func drain(t *testing.T, v *venue) {
 	session := u.do(command{Do: "arm", TimeoutMS: 30_000})
 	v.serve(replica)
 	v.trade(5)
+	u.events(trades, 1, 5)
 	old.Signal(syscall.SIGTERM)
 	for len(u.named("state")) == 0 && v.trades < 900 {
 		v.trade(1)
@@ -74,7 +76,7 @@ func drain(t *testing.T, v *venue) {
 	v.trade(5)
 	u.reaches("connected")
 	v.trade(5)
-	u.events(trades, 1, v.trades)
+	u.events(trades, 6, v.trades)
 	u.holds(depth, v.moveBook())
 	old.AwaitExit()
 	if got := v.place(u); got != session || len(v.cancels) > 0 || len(u.named("session")) > 0 {
@@ -287,8 +289,13 @@ func requests(t *testing.T, v *venue) {
 	u := v.connect(v.login())
 	first := u.start(order(1))
 	early := v.await(v.orders)
-	second := u.start(order(2))
+	delegated := order(2)
+	delegated.Account = "sub1"
+	second := u.start(delegated)
 	late := v.await(v.orders)
+	if account := late.Header.Get("Wsbroker-Account"); account != "sub1" {
+		t.Errorf("the order was for %s", account)
+	}
 	must(t, late.Respond(late.Data))
 	must(t, early.Respond(early.Data))
 	if got := u.next(first).Text + u.next(second).Text; got != `{"n":1}{"n":2}` {
@@ -365,17 +372,20 @@ func exactPrices(_ *testing.T, v *venue) {
 	u.holds(orders, "__proto__=0.10000000000000000001,o2=1.5")
 }
 
-// A wildcard, a group, a default period and an account's channel each resume.
+// A wildcard, a group, a default period and two accounts' channels each resume.
 func waysToName(t *testing.T, v *venue) {
 	v.serve("")
 	u := v.connect(v.login())
 	slow := subscribe("candles", "A")
 	slow.Interval = "5m"
+	delegated := subscribe("fills")
+	delegated.Account = "sub1"
 	streams := map[string]publisher.Stream{
 		u.follow(subscribe("ticker", "*")):      {Channel: "ticker", Market: ".IDX"},
 		u.follow(subscribe("trades", "BOTH")):   {Channel: "trades", Market: "B"},
 		u.follow(subscribe("trades", "C", "D")): {Channel: "trades", Market: "D"},
 		u.follow(subscribe("candles", "A")):     {Channel: "candles", Market: "A", Interval: "1m"},
+		u.follow(delegated):                     {Channel: "fills", Account: "sub1"},
 		u.follow(slow):                          {Channel: "candles", Market: "A", Interval: "5m"},
 		u.follow(subscribe("fills")):            {Channel: "fills", Account: "alice"},
 	}

@@ -62,10 +62,12 @@ func newVenue(t *testing.T, l language) *venue {
 	var err error
 	v.nc, err = nats.Connect(v.nats.URLs()[0], nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond))
 	must(t, err)
-	t.Cleanup(v.nc.Close)
 	v.feed, err = publisher.New(v.nc, publisher.Options{Source: v, HeadInterval: 100 * time.Millisecond})
 	must(t, err)
-	t.Cleanup(func() { must(t, v.feed.Close()) })
+	t.Cleanup(func() {
+		v.nc.Close() // first, since a NATS that was restarted has gone by now
+		_ = v.feed.Close()
+	})
 	_, err = v.nc.ChanSubscribe("cmd.order.place", v.orders)
 	must(t, err)
 	_, err = v.nc.Subscribe("wsbroker.cancel", func(request *nats.Msg) {
@@ -99,7 +101,7 @@ func (v *venue) mint() string {
 	v.Unlock()
 	broker.MayBeDown = true
 	var minted struct{ Token string }
-	_ = json.Unmarshal([]byte(broker.Admin(http.MethodPost, "/admin/tokens", `{"account":"alice"}`).Body), &minted) // none from a broker that is down
+	_ = json.Unmarshal([]byte(broker.Admin(http.MethodPost, "/admin/tokens", `{"account":"alice","accounts":["sub1"]}`).Body), &minted) // none from a broker that is down
 	return minted.Token
 }
 

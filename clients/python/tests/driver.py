@@ -70,7 +70,9 @@ class Driver:
                 await self.client.connect()
             case "subscribe" | "book" | "table":
                 markets = c.get("markets", [None])
-                options = {name: c[name] for name in ("depth", "interval_ms", "interval", "last") if name in c}
+                options = {
+                    name: c[name] for name in ("depth", "interval_ms", "interval", "last", "account") if name in c
+                }
                 subscription = getattr(self.client, c["do"])(
                     c["channel"], markets if len(markets) > 1 else markets[0], **options
                 )
@@ -82,7 +84,7 @@ class Driver:
             case "unsubscribe":
                 self.subscriptions[c["target"]].close()
             case "request":
-                return compact(await self.client.request(c["method"], c["params"]))
+                return compact(await self.client.request(c["method"], c["params"], account=c.get("account")))
             case "arm":
                 session = await self.client.arm(c["timeout_ms"])
                 spawn(self.watch(session))

@@ -159,7 +159,7 @@ export class Client {
     const { signal } = this.#stop;
     const url = new URL(this.#options.url);
     const minting = apiKey ? mint(url, apiKey, AbortSignal.timeout(timeoutMs)) : token?.();
-    if (minting !== undefined) url.searchParams.set("token", await within(timeoutMs, signal, "a token", minting));
+    if (minting !== undefined) url.searchParams.set("token", (await within(timeoutMs, signal, "a token", minting)).trim());
     signal.throwIfAborted();
     url.searchParams.set("refusal", "close");
     const link = (this.#link = new Link(new WebSocket(url.href), { frameRate, heartbeatMs, timeoutMs }));

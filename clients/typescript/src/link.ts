@@ -6,7 +6,7 @@ import type { Answer, ErrorFrame, Incoming, Outgoing } from "./frames.js";
 export interface Socket {
   send(text: string): void;
   close(code?: number): void;
-  addEventListener(type: "open" | "error", listener: () => void): void;
+  addEventListener(type: "open" | "error", listener: (event: object) => void): void;
   addEventListener(type: "message", listener: (event: { data: unknown }) => void): void;
   addEventListener(type: "close", listener: (event: { code: number; reason: string }) => void): void;
 }
@@ -67,7 +67,10 @@ export class Link {
     this.#timing = timing;
     this.#rate = this.#credit = timing.frameRate;
     socket.addEventListener("open", () => this.#ping()); // a refusal opens too, and then closes
-    socket.addEventListener("error", () => this.close(new Error("the connection failed")));
+    socket.addEventListener("error", (event) => {
+      const why = "message" in event ? `: ${String(event.message)}` : ""; // a browser does not say
+      this.close(new Error(`the connection to the broker failed${why}`));
+    });
     socket.addEventListener("close", ({ code, reason }) => this.close(closeCause(code, reason)));
     socket.addEventListener("message", ({ data }) => {
       try {

@@ -1,4 +1,4 @@
-// Carries out the commands of e2e/clients on one client, in Node or in a page.
+// Carries out the commands of e2e/clients, in Node or in a page.
 import { BrokerError, UnknownOutcomeError, connect } from "../dist/index.js";
 
 function failure(error) {
@@ -12,12 +12,21 @@ const describe = {
   table: ({ rows, stale }) => ({ op: "table", stale, text: String([...rows].map(([key, row]) => `${key}=${row.price}`).sort()) }),
 };
 
-export function driver(report, WebSocket) {
+export function drivers(report, WebSocket) {
+  const byClient = [];
+  return (command) => {
+    const { client } = command;
+    byClient[client] ??= driver((fields) => report({ client, ...fields }), WebSocket);
+    void byClient[client](command);
+  };
+}
+
+function driver(report, WebSocket) {
   let client;
   const subscriptions = new Map();
 
   async function subscribe(c) {
-    const options = { depth: c.depth, intervalMs: c.interval_ms, interval: c.interval, last: c.last };
+    const options = { depth: c.depth, intervalMs: c.interval_ms, interval: c.interval, last: c.last, account: c.account };
     const subscription = client[c.do](c.channel, c.markets?.length > 1 ? c.markets : c.markets?.[0], options);
     subscriptions.set(c.name, [subscription, describe[c.do]]);
     await subscription.ready;
@@ -43,7 +52,7 @@ export function driver(report, WebSocket) {
       for await (const value of subscription) report({ name: c.name, ...describe(value) });
     },
     unsubscribe: (c) => subscriptions.get(c.target)[0].close(),
-    request: async (c) => JSON.stringify(await client.request(c.method, c.params)),
+    request: async (c) => JSON.stringify(await client.request(c.method, c.params, { account: c.account })),
     async arm(c) {
       const session = await client.arm(c.timeout_ms);
       session.fired.then(() => report({ name: "session", op: "fired" }));

@@ -1,15 +1,17 @@
-// Reads the commands of e2e/clients as JSON lines, for clients in Node or, given "chromium", each in a page.
+// Reads the commands of e2e/clients as JSON lines, for clients in Node or, given "chromium", in a page.
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
-import { driver } from "./driver.js";
+import { drivers } from "./driver.js";
+
+const print = (report) => console.log(JSON.stringify(report));
 
 async function inNode() {
   const { WebSocket } = await import("ws");
-  return { open: (report) => driver(report, WebSocket), stop: () => process.exit() };
+  return { obey: drivers(print, WebSocket), stop: () => process.exit() };
 }
 
 async function inChromium() {
@@ -22,26 +24,13 @@ async function inChromium() {
   const executablePath = process.env.CHROMIUM ?? process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
   if (!executablePath) throw new Error("no chromium on PATH; install it or set CHROMIUM");
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-  const context = await browser.newContext();
-  return {
-    // Chromium delays a page's sockets after some have failed, so clients do not share one.
-    async open(report) {
-      const page = await context.newPage();
-      await page.exposeFunction("report", report);
-      await page.goto(`http://127.0.0.1:${server.address().port}/`);
-      await page.evaluate(async () => void (window.obey = (await import("/test/driver.js")).driver(window.report)));
-      return (command) => (command.name === "finish" ? page.close() : page.evaluate((c) => void window.obey(c), command));
-    },
-    stop: () => browser.close().then(() => process.exit()),
-  };
+  const page = await browser.newPage();
+  await page.exposeFunction("report", print);
+  await page.goto(`http://127.0.0.1:${server.address().port}/`);
+  await page.evaluate(async () => void (window.obey = (await import("/test/driver.js")).drivers(window.report)));
+  return { obey: (command) => page.evaluate((c) => window.obey(c), command), stop: () => browser.close().then(() => process.exit()) };
 }
 
 const host = await (process.argv[2] === "chromium" ? inChromium() : inNode());
-const clients = new Map();
-for await (const line of createInterface(process.stdin)) {
-  const command = JSON.parse(line);
-  const { client } = command;
-  if (!clients.has(client)) clients.set(client, Promise.resolve(host.open((report) => console.log(JSON.stringify({ client, ...report })))));
-  clients.get(client).then((obey) => obey(command)).catch(console.error);
-}
+for await (const line of createInterface(process.stdin)) await host.obey(JSON.parse(line));
 await host.stop();

@@ -26,7 +26,7 @@ class ApiKey:
 async def dial(url: str, token: str | None, ssl: SSLContext | None) -> ClientConnection:
     parts = urlsplit(url)
     if token is not None:
-        parts = parts._replace(query=urlencode([*parse_qsl(parts.query), ("token", token)]))
+        parts = parts._replace(query=urlencode([*parse_qsl(parts.query), ("token", token.strip())]))
     if parts.scheme not in ("ws", "wss") or not parts.hostname or parts.fragment:
         raise ValueError(f"{url} is not a ws:// or wss:// URL")  # the library's error would show the token
     tls = (ssl or True) if parts.scheme == "wss" else None

@@ -9,16 +9,24 @@ type submitter interface {
 	close()
 }
 
+// groupSockets is how many sockets are added between two submissions. More would save nothing, and hold each longer.
+const groupSockets = 64
+
 // A Batch flushes many sockets for less than it costs to flush each. One goroutine
-// uses it. Sockets are written to in the order of Add.
+// uses it. Sockets are written to in the order of Add, give or take a group.
 type Batch struct {
 	transport *Transport
-	submitter submitter // nil where each send is its own system call
+	submitter submitter   // nil where each send is its own system call
+	shared    *sharedFile // nil where every send is a copy
+	added     int         // since the last submission
 }
 
 // NewBatch returns a Batch, which the caller must Close.
 func (t *Transport) NewBatch() *Batch {
 	b := &Batch{transport: t}
+	if t.mode != Portable {
+		b.shared = newSharedFile()
+	}
 	if t.mode == IOUring {
 		var err error
 		if b.submitter, err = newSubmitter(); err != nil {
@@ -40,26 +48,26 @@ func probeRing() error {
 // else can write to it or close it, so the caller must not wait in between.
 func (b *Batch) Add(c *Conn) {
 	c.mu.Lock()
-	if b.submitter == nil || c.inFlight || c.stall != nil || !c.hasOutput() {
-		c.flush()
-		c.mu.Unlock()
-		return
+	if b.shared != nil && c.canWrite() {
+		b.shared.send(c)
 	}
 	var full bool
-	if output, err := c.output(); err != nil {
-		c.fail()
-	} else if c.inFlight, full = b.submitter.add(c, output); !c.inFlight {
-		c.flush()
+	if b.submitter != nil && c.canWrite() {
+		if output, err := c.output(); err != nil {
+			c.fail()
+		} else {
+			c.inFlight, full = b.submitter.add(c, output)
+		}
 	}
+	c.flush()
 	c.mu.Unlock()
-	if full {
-		b.Flush()
+	if b.added++; full || b.added == groupSockets {
+		b.submit()
 	}
 }
 
-// Flush returns once every socket that was added has been written to.
-func (b *Batch) Flush() {
-	if b.submitter == nil {
+func (b *Batch) submit() {
+	if b.added = 0; b.submitter == nil {
 		return
 	}
 	if err := b.submitter.submit(); err != nil {
@@ -69,12 +77,24 @@ func (b *Batch) Flush() {
 	}
 }
 
+// Flush returns once every socket that was added has been written to.
+func (b *Batch) Flush() {
+	b.submit()
+	if b.shared != nil {
+		b.shared.reset()
+	}
+}
+
 // Close flushes the Batch, and frees it.
 func (b *Batch) Close() {
-	if b.Flush(); b.submitter != nil {
+	b.Flush()
+	if b.submitter != nil {
 		b.submitter.close()
-		b.submitter = nil
 	}
+	if b.shared != nil {
+		b.shared.close()
+	}
+	b.submitter, b.shared = nil, nil
 }
 
 // land takes the outcome of a send that was in flight.

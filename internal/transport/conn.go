@@ -50,17 +50,17 @@ type Conn struct {
 	sentAll  bool // the close frame is in the kernel, and the write side is shut
 	broken   bool // nothing more can be written, so a closing socket has nothing to wait for
 	closed   bool
-	refused  bool // an Offer was refused, and OnRoom is owed
+	refused  bool   // an Offer was refused, and OnRoom is owed
+	stall    *stall // nil unless the loop has taken over the writing
 	queue    []run
 	// Queued bytes, apart: events may be refused, and answers slow the reader instead.
 	eventBytes, answerBytes int
+	firstRun                [1]run // the queue's storage, until it needs more
 	written                 uint64 // to the link, so after encryption
 	sent                    uint64 // from the queue
-	stall                   *stall // nil unless the loop has taken over the writing
 	link                    link
 	socket                  socket    // what link points to, under epoll
 	tls                     *tlsLayer // nil without TLS
-	firstRun                [1]run    // the queue's storage, until it needs more
 
 	handler           Handler
 	fault             *frames.Close // for the loop to report

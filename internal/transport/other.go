@@ -14,3 +14,10 @@ type socket struct{}
 func newEpoll() (poller, error)        { return nil, errors.ErrUnsupported }
 func newSubmitter() (submitter, error) { return nil, errors.ErrUnsupported }
 func limitUnsent(net.Conn, bool)       {}
+
+type sharedFile struct{}
+
+func newSharedFile() *sharedFile { return nil }
+func (*sharedFile) send(*Conn)   {}
+func (*sharedFile) reset()       {}
+func (*sharedFile) close()       {}

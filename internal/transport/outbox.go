@@ -119,10 +119,13 @@ func (c *Conn) Flush() {
 
 // flush needs mu, as does everything below.
 func (c *Conn) flush() {
-	for !c.inFlight && c.stall == nil && c.hasOutput() {
+	for c.canWrite() {
 		c.afterWrite(c.write())
 	}
 }
+
+// canWrite reports whether there is output that neither a Batch nor the loop is seeing to.
+func (c *Conn) canWrite() bool { return !c.inFlight && c.stall == nil && c.hasOutput() }
 
 func (c *Conn) hasOutput() bool {
 	return !c.broken && !c.sentAll && (len(c.queue) > 0 || c.tls != nil && c.tls.hasRecords())

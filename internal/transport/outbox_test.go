@@ -378,3 +378,37 @@ func TestADescriptorOutlivesTheBatchThatNamesIt(t *testing.T) {
 		t.Errorf("the next socket got %q", rest)
 	}
 }
+
+// Each round replaces the shared file's contents while earlier rounds still wait in the kernel's buffers.
+func TestSocketsThatShareABurstEachGetTheirOwnBytes(t *testing.T) {
+	everyWay(t, func(r rig) {
+		const sockets, rounds, size = 10, 25, 10_000
+		transport := r.transport(Config{})
+		batch := transport.NewBatch()
+		defer batch.Close()
+		var all [sockets]*recorder
+		var peers [sockets]*peer
+		for i := range sockets {
+			all[i], peers[i] = r.open(transport, Options{}, func(s *recorder) { s.Pause() })
+		}
+		r.check(peers[sockets-1].tcp().Close()) // writing to it must not kill the process with SIGPIPE
+		for round := range rounds {
+			first, last := numberedFrame(round, size), numberedFrame(-round, size)
+			middles := [][]byte{numberedFrame(1000, size), numberedFrame(1001, size)}
+			for i, s := range all {
+				s.Offer(first)
+				s.Offer(middles[i/7])
+				s.Offer(last)
+				batch.Add(s.Conn)
+			}
+			batch.Flush()
+		}
+		for i, p := range peers[:sockets-1] {
+			for round := range rounds {
+				r.expect(p, numbered(round, size))
+				r.expect(p, numbered(1000+i/7, size))
+				r.expect(p, numbered(-round, size))
+			}
+		}
+	})
+}

@@ -61,11 +61,8 @@ type completion struct {
 	_        uint32
 }
 
-const (
-	// A group ends at this many sockets, or bytes. Larger ones save nothing more, and hold their sockets longer.
-	groupSockets = 64
-	groupBytes   = 256 << 10
-)
+// groupBytes ends a group early, while the records that TLS made for it are still in the cache.
+const groupBytes = 256 << 10
 
 // A ring is an io_uring that is used only for sends that cannot wait. The kernel
 // does each within the call that submits it, so nothing is pending between calls,
@@ -157,7 +154,7 @@ func (r *ring) add(c *Conn, output []run) (taken, full bool) {
 		entry.opcode, entry.address, entry.length = opSendmsg, uint64(uintptr(unsafe.Pointer(&send.message))), 1
 	}
 	r.submissions[(*r.sqTail+uint32(index))&uint32(len(r.submissions)-1)] = entry
-	return true, len(r.sends) == groupSockets || r.bytes >= groupBytes || cap(r.vectors)-len(r.vectors) < maxVectors
+	return true, r.bytes >= groupBytes || cap(r.vectors)-len(r.vectors) < maxVectors
 }
 
 // submit must not be called again after an error. The sockets that it did not reach have had plain sends.

@@ -12,7 +12,7 @@ const (
 	minShared = 16 << 10
 	maxShared = 1 << 20
 	// shareAfter is how many sockets must want the same bytes before staging them is likely to pay.
-	shareAfter = 4
+	shareAfter = 6
 	// maxStaged bounds the file, which lasts one sweep.
 	maxStaged = 8 << 20
 )
@@ -24,13 +24,7 @@ const (
 type sharedFile struct {
 	fd     int
 	size   int64
-	bursts map[burstKey]burst
-}
-
-// A burstKey tells most queues apart.
-type burstKey struct {
-	first, last *byte
-	size        int
+	bursts map[uint64]burst // by fingerprint
 }
 
 type burst struct {
@@ -45,7 +39,7 @@ func newSharedFile() *sharedFile {
 	if err != nil {
 		return nil
 	}
-	return &sharedFile{fd: fd, bursts: make(map[burstKey]burst)}
+	return &sharedFile{fd: fd, bursts: make(map[uint64]burst)}
 }
 
 // send writes a queue that other sockets have too, and otherwise does nothing. It needs Conn.mu.
@@ -67,7 +61,7 @@ func (f *sharedFile) send(c *Conn) {
 
 // find returns where a queue's bytes are in the file, and puts them there once enough sockets have asked.
 func (f *sharedFile) find(queue []run, size int) (offset int64, staged bool) {
-	key := burstKey{&queue[0].bytes[0], &queue[len(queue)-1].bytes[0], size}
+	key := fingerprint(queue)
 	b := f.bursts[key]
 	if b.runs != nil {
 		return b.offset, slices.EqualFunc(b.runs, queue, func(a, b run) bool {
@@ -86,6 +80,16 @@ func (f *sharedFile) find(queue []run, size int) (offset int64, staged bool) {
 	}
 	f.bursts[key] = b
 	return b.offset, b.runs != nil
+}
+
+// fingerprint is the same for queues that point to the same bytes, and seldom for others.
+func fingerprint(queue []run) (sum uint64) {
+	const prime = 0x100000001b3
+	for i := range queue {
+		bytes := queue[i].bytes
+		sum = (sum ^ uint64(uintptr(unsafe.Pointer(unsafe.SliceData(bytes)))) ^ uint64(len(bytes))<<40) * prime
+	}
+	return sum
 }
 
 // reset forgets the sweep's bursts. A file that cannot be emptied fills up, and is then not used.

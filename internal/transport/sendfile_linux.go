@@ -22,15 +22,18 @@ const (
 // pages. Bytes in the file are never overwritten: truncating it leaves each page
 // to the sockets that have yet to send it.
 type sharedFile struct {
-	fd     int
-	size   int64
-	bursts map[uint64]burst // by fingerprint
+	fd   int
+	size int64
+	// bursts is a cache, by the top byte of the fingerprint.
+	bursts [256]burst
+	used   bool
 }
 
 type burst struct {
-	wanted int
-	runs   []run // nil until staged
-	offset int64
+	fingerprint uint64
+	wanted      int
+	runs        []run // nil until staged
+	offset      int64
 }
 
 // newSharedFile returns nil if the system has no such files.
@@ -39,7 +42,7 @@ func newSharedFile() *sharedFile {
 	if err != nil {
 		return nil
 	}
-	return &sharedFile{fd: fd, bursts: make(map[uint64]burst)}
+	return &sharedFile{fd: fd}
 }
 
 // send writes a queue that other sockets have too, and otherwise does nothing. It needs Conn.mu.
@@ -61,12 +64,15 @@ func (f *sharedFile) send(c *Conn) {
 
 // find returns where a queue's bytes are in the file, and puts them there once enough sockets have asked.
 func (f *sharedFile) find(queue []run, size int) (offset int64, staged bool) {
-	key := fingerprint(queue)
-	b := f.bursts[key]
+	sum := fingerprint(queue)
+	b := &f.bursts[sum>>56]
 	if b.runs != nil {
 		return b.offset, slices.EqualFunc(b.runs, queue, func(a, b run) bool {
 			return &a.bytes[0] == &b.bytes[0] && len(a.bytes) == len(b.bytes)
 		})
+	}
+	if f.used = true; b.fingerprint != sum {
+		*b = burst{fingerprint: sum}
 	}
 	if b.wanted++; b.wanted == shareAfter && f.size+int64(size) <= maxStaged {
 		vectors := make([][]byte, len(queue))
@@ -78,23 +84,24 @@ func (f *sharedFile) find(queue []run, size int) (offset int64, staged bool) {
 		}
 		f.size += int64(size)
 	}
-	f.bursts[key] = b
 	return b.offset, b.runs != nil
 }
 
 // fingerprint is the same for queues that point to the same bytes, and seldom for others.
 func fingerprint(queue []run) (sum uint64) {
-	const prime = 0x100000001b3
+	const odd = 0x9e3779b97f4a7c15
 	for i := range queue {
 		bytes := queue[i].bytes
-		sum = (sum ^ uint64(uintptr(unsafe.Pointer(unsafe.SliceData(bytes)))) ^ uint64(len(bytes))<<40) * prime
+		sum = (sum ^ uint64(uintptr(unsafe.Pointer(unsafe.SliceData(bytes)))) ^ uint64(len(bytes))<<40) * odd
 	}
 	return sum
 }
 
 // reset forgets the sweep's bursts. A file that cannot be emptied fills up, and is then not used.
 func (f *sharedFile) reset() {
-	clear(f.bursts)
+	if f.used {
+		f.bursts, f.used = [256]burst{}, false
+	}
 	if f.size > 0 && unix.Ftruncate(f.fd, 0) == nil {
 		f.size = 0
 	}

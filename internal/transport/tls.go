@@ -13,7 +13,7 @@ import (
 const (
 	maxRecordText = 16 << 10
 	// encryptAtOnce is how much of a queue becomes records for one write.
-	encryptAtOnce = 4 * maxRecordText
+	encryptAtOnce = 8 * maxRecordText
 )
 
 var (
@@ -106,19 +106,32 @@ func (l *tlsLayer) decrypt(text, records []byte) (_ []byte, ended bool) {
 	}
 }
 
-// encrypt makes records of the start of a queue. Small runs are joined first, to share a record.
+// encrypt makes records of the start of a queue.
 func (l *tlsLayer) encrypt(queue []run, limit int) (taken int, err error) {
-	if first := queue[0].bytes; len(queue) == 1 || len(first) >= limit {
-		return l.tls.Write(first[:min(len(first), limit)])
+	for len(queue) > 0 && taken < limit && err == nil {
+		var n int
+		if first := queue[0].bytes; len(queue) == 1 || len(first) >= maxRecordText {
+			n, err = l.tls.Write(first[:min(len(first), limit-taken)])
+			queue = queue[1:]
+		} else {
+			n, queue, err = l.encryptJoined(queue, limit-taken)
+		}
+		taken += n
 	}
+	return taken, err
+}
+
+// encryptJoined lets the small runs at the start of a queue share records.
+func (l *tlsLayer) encryptJoined(queue []run, limit int) (taken int, rest []run, err error) {
 	buffer := plaintexts.Get().(*[]byte)
 	defer plaintexts.Put(buffer)
 	text := (*buffer)[:0]
-	for i := 0; i < len(queue) && len(text) < limit; i++ {
-		text = append(text, queue[i].bytes[:min(len(queue[i].bytes), limit-len(text))]...)
+	for ; len(queue) > 0 && len(queue[0].bytes) < maxRecordText && len(text) < limit; queue = queue[1:] {
+		text = append(text, queue[0].bytes[:min(len(queue[0].bytes), limit-len(text))]...)
 	}
 	*buffer = text
-	return l.tls.Write(text)
+	taken, err = l.tls.Write(text)
+	return taken, queue, err
 }
 
 // closeNotify can only fail if TLS already has, and then the stream's end says enough.

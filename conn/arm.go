@@ -90,7 +90,7 @@ func (s *session) disarm(request frames.Request) *frames.Error {
 		if err := armed.Disarm(context.Background()); err != nil {
 			return sessionError(err)
 		}
-		s.setArmed(nil, 0)
+		_ = s.setArmed(nil, 0) // if the session is closing, there is nothing left to fire
 	}
 	s.conn.Put(request.Answer().Disarmed())
 	return nil

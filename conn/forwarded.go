@@ -49,7 +49,7 @@ func forwardedFor(header http.Header) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for list := strings.Join(header.Values("X-Forwarded-For"), ","); list != ""; {
 			comma := strings.LastIndexByte(list, ',')
-			if !yield(list[comma+1:]) {
+			if entry := list[comma+1:]; !blank(entry) && !yield(entry) {
 				return
 			}
 			list = list[:max(comma, 0)]
@@ -61,6 +61,9 @@ func forwardedFor(header http.Header) iter.Seq[string] {
 func forwarded(header http.Header) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for element := range splitBackward(strings.Join(header.Values("Forwarded"), ","), ',') {
+			if blank(element) {
+				continue
+			}
 			node := ""
 			for pair := range splitBackward(element, ';') {
 				if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(name), "for") {
@@ -74,6 +77,9 @@ func forwarded(header http.Header) iter.Seq[string] {
 		}
 	}
 }
+
+// blank reports an empty element of a list, which RFC 9110 says to ignore.
+func blank(element string) bool { return strings.TrimSpace(element) == "" }
 
 // splitBackward splits at separators outside quoted strings. It starts from the
 // right, so a quote that a client left open cannot swallow what a proxy appended.

@@ -57,7 +57,7 @@ func TestHeartbeat(t *testing.T) {
 
 func TestAPongThatWasWaitingToBeReadSavesTheSocket(t *testing.T) {
 	h := heartbeat{armedTimeout: 500 * ms}
-	h.beat(125*ms, &defaults)
+	_, _ = h.beat(125*ms, &defaults)
 	if end, _ := h.beat(time.Second, &defaults); end != nil {
 		t.Fatal("closed at the first look")
 	}

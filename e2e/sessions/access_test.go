@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+	"github.com/nats-io/nats.go"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
 )
@@ -182,4 +183,19 @@ func TestACommandIsChargedToTheAccountThatItActsFor(t *testing.T) {
 	sub.ExpectError("rate_limit_exceeded")
 	desk.Send(order)
 	desk.Expect("response")
+}
+
+func TestABackendsReplyIsReadAsItIsReallyWritten(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t, "budgets: {order: {capacity: 20, refill: 1/h}}\ncommands: {order.place: {cost: {order: 1}}}")
+	_, err := b.NATS().Subscribe("cmd.>", func(m *nats.Msg) {
+		_ = m.RespondMsg(&nats.Msg{Header: nats.Header{"wsbroker-surcharge": {"3.0"}}, Data: []byte("\ufeff{}")})
+	})
+	must(t, err)
+	must(t, b.NATS().Flush())
+	s := b.Connect("alice", "")
+	s.Send(order)
+	if response := s.Expect("response"); string(response.Result) != "{}" || !strings.Contains(response.Text, `"remaining":16`) {
+		t.Error(response.Text)
+	}
 }

@@ -24,7 +24,7 @@ func BenchmarkSocketEndToCancel(b *testing.B) {
 	var delays []time.Duration
 	for b.Loop() {
 		s := broker.Connect("alice", "Unlimited")
-		session := arm(s, 60_000)
+		session := arm(s)
 		s.Send(order)
 		be.expect("cmd.order.place")
 		ended := time.Now()

@@ -17,9 +17,9 @@ func armFrame(timeoutMS int, session string) string {
 	return fmt.Sprintf(`{"op":"arm","timeout_ms":%d,"session":%q}`, timeoutMS, session)
 }
 
-// arm returns the socket's session.
-func arm(s *brokertest.Socket, timeoutMS int) string {
-	s.Send(fmt.Sprintf(`{"op":"arm","timeout_ms":%d}`, timeoutMS))
+// arm sets the longest timeout, and returns the socket's session.
+func arm(s *brokertest.Socket) string {
+	s.Send(`{"op":"arm","timeout_ms":60000}`)
 	return s.Expect("armed").Session
 }
 
@@ -38,7 +38,7 @@ func armRaw(r *brokertest.Raw, timeoutMS int) string {
 func expectNoCancel(b *brokertest.Broker, be *backend) {
 	b.T.Helper()
 	s := b.Connect("alice", "")
-	session := arm(s, 60_000)
+	session := arm(s)
 	s.Drop()
 	be.expectCancel(session, "connection_lost")
 }
@@ -59,7 +59,7 @@ func TestEveryEndingFiresWithItsReason(t *testing.T) {
 		s := b.Connect("alice", "")
 		s.Send(order)
 		s.Expect("response")
-		session := arm(s, 60_000)
+		session := arm(s)
 		equal(t, be.expect("cmd.order.place").Header.Get("Wsbroker-Session"), session)
 		end(s, session)
 		be.expectCancel(session, reason)
@@ -144,7 +144,7 @@ func TestATakeoverMovesTheSessionAndClosesTheOldSocket(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, trading)
 	be, old, next, stranger := startBackend(b), b.Connect("alice", ""), b.Connect("alice", ""), b.Connect("bob", "")
-	session := arm(old, 60_000)
+	session := arm(old)
 	equal(t, outline(answers(stranger, armFrame(60_000, session))), "session_ended")
 	old.ExpectNothing()
 
@@ -163,7 +163,7 @@ func TestTheBrokersOwnCloseWaitsForATakeover(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, "sockets: {max_age: 3s}")
 	be, kept := startBackend(b), b.Connect("alice", "")
-	session := arm(kept, 60_000)
+	session := arm(kept)
 	kept.ExpectClose(1001, "max_age")
 	b.Reload("")
 	next := b.Connect("alice", "")

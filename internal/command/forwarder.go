@@ -222,8 +222,8 @@ func (f *Forwarder) receive(m *nats.Msg) {
 	if c == nil {
 		return
 	}
-	if tokens, _ := strconv.Atoi(headerValue(m, SurchargeHeader)); tokens > 0 {
-		_ = f.meter.Surcharge(time.Now(), &c.caller, c.method.Operation, tokens).Annotate(&c.answer)
+	if tokens, whole := frames.ParseWhole(headerValue(m, SurchargeHeader)); whole && tokens > 0 {
+		_ = f.meter.Surcharge(time.Now(), &c.caller, c.method.Operation, int(tokens)).Annotate(&c.answer)
 	}
 	m.Data = bytes.TrimPrefix(m.Data, []byte("\ufeff")) // as some encoders begin UTF-8
 	switch failure := headerValue(m, serviceErrorHeader); {

@@ -59,7 +59,7 @@ func TestABadFrameGetsAnErrorAndHarmsNobody(t *testing.T) {
 	for _, since := range []string{`-1`, `1.5`, `"1"`, `9007199254740992`, `1e400`, `{"A":-1}`, `[1]`} {
 		cases[`{"op":"subscribe","channel":"trades","market":"A","since":`+since+`,"id":1}`] = "invalid_frame"
 	}
-	for _, hostile := range []string{"a b", "a\r\nPUB x 0\r\n", "*", ">", strings.Repeat("x", 5000), `"`, "é"} {
+	for _, hostile := range []string{"a b", "a\r\nPUB x 0\r\n", "*", ">", strings.Repeat("x", 5000), "\u00a0", "\u202e"} {
 		quoted, _ := json.Marshal(hostile)
 		cases[fmt.Sprintf(`{"op":"subscribe","channel":%s}`, quoted)] = "unknown_channel"
 		cases[fmt.Sprintf(`{"op":"subscribe","channel":"trades","market":%s}`, quoted)] = "invalid_market"

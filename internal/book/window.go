@@ -83,7 +83,9 @@ func (w *top) Copy() *Book {
 	return copied
 }
 
-func (w *top) Size() int { return (cap(w.shown[0]) + cap(w.shown[1]) + cap(w.spare)) * entryOverhead / 2 }
+func (w *top) Size() int {
+	return (cap(w.shown[0]) + cap(w.shown[1]) + cap(w.spare)) * entryOverhead / 2
+}
 
 // lagging keeps only what the book has since overwritten.
 type lagging struct {

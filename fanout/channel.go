@@ -35,8 +35,8 @@ func (c *channel) carries(key Key) bool {
 		(key.Interval == "" && len(c.Periods) == 0 || slices.Contains(c.Periods, key.Interval))
 }
 
-// SetChannels applies a reloaded policy. Subscribers of a stream that changed its kind, came or went are told of a gap.
-func (h *Hub) SetChannels(declared map[string]policy.Channel) {
+// setChannels applies a reloaded policy. Subscribers of a stream that changed its kind, came or went are told of a gap.
+func (h *Hub) setChannels(declared map[string]policy.Channel) {
 	channels := make(map[string]*channel, len(declared))
 	for name, c := range declared {
 		channels[name] = newChannel(name, c)

@@ -9,7 +9,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
-	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 	"github.com/rs/zerolog"
 
 	"github.com/wsbroker/wsbroker/frames"
@@ -43,6 +44,12 @@ func startFeed(t *testing.T, yaml, urls string) *Feed {
 	t.Cleanup(feed.Close)
 	feed.AwaitStart(30 * time.Second)
 	return feed
+}
+
+func count(counter prometheus.Counter) float64 {
+	var sample dto.Metric
+	_ = counter.Write(&sample)
+	return sample.GetCounter().GetValue()
 }
 
 func send(t *testing.T, nc *nats.Conn, subject string, seq int, body string) {
@@ -137,14 +144,14 @@ func TestAPeerRepairsAShortOutage(t *testing.T) {
 	send(t, publisher, "md.depth.A", 2, `{"type":"snapshot","bids":[[1,1]]}`)
 	send(t, publisher, "md.depth.A", 3, `{"type":"delta","bids":[[2,1]]}`)
 	subscribe(peer.hub, market("depth", "A"), Terms{View: frames.View{Depth: 1}}).receiver.Close()
-	eventually(t, "the peer", func() bool { return testutil.ToFloat64(peer.hub.metrics.FeedMessages) == 16 })
+	eventually(t, "the peer", func() bool { return count(peer.hub.metrics.FeedMessages) == 16 })
 	cable.Mend()
 	eventually(t, "the link", func() bool { return feed.Down() == 0 })
 	send(t, publisher, "md.trades.busy", 5, "5")
 	send(t, publisher, "md.trades.first", 71, "71")
 
 	// Streams without subscribers are told when the wait for peers ends.
-	eventually(t, "the wait to end", func() bool { return testutil.ToFloat64(feed.hub.metrics.Gaps.WithLabelValues("feed_outage")) > 0 })
+	eventually(t, "the wait to end", func() bool { return count(feed.hub.metrics.Gaps.WithLabelValues("feed_outage")) > 0 })
 	for name, want := range map[string]string{"busy": "ack0 1 2 3 4 5", "quiet": "ack0 1 2", "silent": "ack0", "first": "ack0 70 71"} {
 		tapes[name].expect(t, want)
 	}

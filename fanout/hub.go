@@ -102,7 +102,7 @@ func NewHub(cfg *config.Config, m *metrics.Metrics, options ...Option) *Hub {
 
 // Configure applies reloaded settings.
 func (h *Hub) Configure(cfg *config.Config) {
-	h.SetChannels(cfg.Channels)
+	h.setChannels(cfg.Channels)
 	h.replays.rate.Store(int64(cfg.Sockets.ReplayRate))
 }
 

@@ -53,7 +53,7 @@ func ParseWhole(text string) (uint64, bool) {
 	return uint64(rounded), ok && exact.IsInt()
 }
 
-// A Text is an optional string.
+// A Text is an optional string. An empty one is absent, since that is how many languages write an unset field.
 type Text struct {
 	text         string
 	given, valid bool
@@ -73,7 +73,7 @@ func (t Text) MarshalJSON() ([]byte, error) { return json.Marshal(t.text) }
 
 // UnmarshalJSON implements json.Unmarshaler.
 func (t *Text) UnmarshalJSON(data []byte) error {
-	*t = Text{given: string(data) != "null"}
+	*t = Text{given: string(data) != "null" && string(data) != `""`}
 	t.valid = t.given && json.Unmarshal(data, &t.text) == nil
 	return nil
 }

@@ -59,16 +59,7 @@ func (a Answer) Pong() []byte {
 }
 
 // Response carries the backend's reply to a command. result must be valid JSON, or empty for null.
-func (a Answer) Response(result json.RawMessage) []byte {
-	if len(result) == 0 {
-		result = nil
-	}
-	return text(struct {
-		Op     string          `json:"op"`
-		Result json.RawMessage `json:"result"`
-		Answer
-	}{OpResponse, result, a})
-}
+func (a Answer) Response(result json.RawMessage) []byte { return a.ResponseFor("", result) }
 
 // Error refuses the request.
 func (a Answer) Error(refusal *Error) []byte {

@@ -128,14 +128,3 @@ func (s *Set) Close() {
 	s.mu.Unlock()
 	s.quota.close()
 }
-
-// Topics lists what is held, in order.
-func (s *Set) Topics() []frames.Topic {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	topics := make([]frames.Topic, len(s.held))
-	for i, h := range s.held {
-		topics[i] = h.key.Topic
-	}
-	return topics
-}

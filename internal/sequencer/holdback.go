@@ -89,6 +89,10 @@ func (s *Sequencer[Body]) giveUp(c Call[Body], until time.Duration) {
 			gap.Cause = Head
 		}
 		c.Stream.Gap(gap)
+		if t.lower != nil { // the higher numbers have gone on, and this report covers the run too
+			t.lower.discard(c)
+			t.lower = nil
+		}
 		s.releaseFirst(c)
 		s.release(c)
 	}

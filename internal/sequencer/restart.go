@@ -97,7 +97,7 @@ func (s *Sequencer[Body]) continuesRestart(seq uint64) bool {
 		return false
 	}
 	run := s.trouble.lower
-	return run.reused && run.deliberate() && seq == run.last+1
+	return run.reused && run.deliberate() && (seq == run.last+1 || seq > s.head+1)
 }
 
 // dismissLower drops the run, since the higher numbers have gone on.
@@ -111,6 +111,7 @@ func (s *Sequencer[Body]) dismissLower(c Call[Body]) {
 	// They may be a new publisher's, which reused numbers for events that nobody has been sent.
 	if run.reused && run.deliberate() {
 		c.Stream.Gap(Gap{Restart, s.head + 1, run.first})
+		s.seen.startLife(c.Now)
 	}
 }
 

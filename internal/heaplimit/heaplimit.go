@@ -28,7 +28,9 @@ func Follow(historyBytes int64) (stop func()) {
 		defer close(stopped)
 		ticker := time.NewTicker(period)
 		defer ticker.Stop()
+		var spare releaser
 		for {
+			spare.check()
 			live := inUse()
 			debug.SetMemoryLimit(max(historyBytes+historyBytes/4+allowance, live+max(live/4, minHeadroom)))
 			select {

@@ -17,7 +17,7 @@ const (
 // A lowerRun is the unknown numbers at or below the head that have come since the head last moved.
 type lowerRun[Body any] struct {
 	first, last uint64 // 0 if there have only been heads
-	// counting is whether one number followed another, a head named the last, or the newest was reused.
+	// counting is whether one number followed another, a head named the last, or two numbers or the newest were reused.
 	counting bool
 	// reused is whether a known number came with another body.
 	reused bool
@@ -77,7 +77,10 @@ func (s *Sequencer[Body]) receiveLower(c Call[Body], m Message[Body]) {
 		return
 	}
 	run = s.lowerRun(c)
-	run.reused, run.counting = run.reused || reused, run.counting || reused && m.Seq == s.head
+	if reused {
+		run.counting = run.counting || m.Seq == s.head || run.reused && m.Seq != run.last
+		run.reused = true
+	}
 	run.keep(m)
 }
 

@@ -148,7 +148,7 @@ func drawWorld(t *rapid.T) world {
 			event := delivery{at: now, seq: seq, event: w.events}
 			w.events++
 			switch {
-			case n == 0:
+			case n == 0, n == 1 && life > 0: // one lower number alone passes for a stray
 			case down > 0:
 				down--
 				continue

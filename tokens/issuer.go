@@ -129,7 +129,7 @@ func (i *Issuer) Redeem(ctx context.Context, token string, now time.Time) (Grant
 	if err != nil {
 		return Grant{}, err
 	}
-	grant, err := i.verify(ctx, strings.TrimSpace(token), era, now)
+	grant, err := i.verify(ctx, bare(token), era, now)
 	if errors.Is(err, ledger.ErrUnavailable) {
 		return Grant{}, err
 	}
@@ -146,6 +146,15 @@ func (i *Issuer) Redeem(ctx context.Context, token string, now time.Time) (Grant
 		return Grant{}, fmt.Errorf("%w: the record of spent tokens was lost while it was being spent", ErrInvalid)
 	}
 	return grant, err
+}
+
+// bare strips what copying a token from a file or a header leaves around it. No token has a space.
+func bare(token string) string {
+	token = strings.TrimSpace(strings.TrimPrefix(token, "\ufeff"))
+	if scheme, rest, found := strings.Cut(token, " "); found && strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(rest)
+	}
+	return token
 }
 
 // Refund makes a redeemed token usable again, when the broker could not honour it.

@@ -67,6 +67,17 @@ func TestEachKindOfTokenOpensOneSocket(t *testing.T) {
 	}
 }
 
+func TestATokenWorksOnceHoweverItWasCopied(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t, brokertest.Roomy+sharedJWT)
+	for i, spelling := range []string{"%s\n", "\ufeff%s\r\n", "Bearer %s"} {
+		for _, token := range []string{b.Token(fmt.Sprint("account", i), ""), sharedToken(t, nil)} {
+			b.Open(fmt.Sprintf(spelling, token))
+			expectRefusal(t, refusal(b, token, nil), 401, "ws_token_invalid")
+		}
+	}
+}
+
 func TestATokenExpiresAndIsGoodOnlyWhereItWasMinted(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, "tokens: {lifetime: 1s}")

@@ -140,7 +140,7 @@ func keep[T any](d *goDriver, name string, subscription *wsbroker.Subscription[T
 }
 
 func describeFrame(f wsbroker.Frame) report {
-	return report{Op: f.Op, Market: f.Market, Interval: f.Interval, Seq: f.Seq, Code: string(f.Reason), Text: string(f.Payload)}
+	return report{Op: f.Op, Market: f.Market, Interval: f.Interval, Seq: f.Seq, Code: string(f.Reason + f.Code), Text: string(f.Payload)}
 }
 
 func describeBook(book wsbroker.Book) report {

@@ -50,7 +50,8 @@ var installers = map[string]func(p *project, program string) []string{
 	},
 	"typescript": func(p *project, program string) []string {
 		source := filepath.Join(p.checkout, "clients", "typescript")
-		tarballs := p.run("npm", "pack", "--silent", source, filepath.Join(source, "node_modules", "ws"))
+		// It is compiled already, and the scenarios are reading those files.
+		tarballs := p.run("npm", "pack", "--silent", "--ignore-scripts", source, filepath.Join(source, "node_modules", "ws"))
 		p.write("package.json", `{"type":"module"}`)
 		p.run(append([]string{"npm", "install", "--offline", "--no-audit", "--no-fund"}, strings.Fields(tarballs)...)...)
 		// The package's types must fit a browser's own WebSocket.

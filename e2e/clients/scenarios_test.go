@@ -62,6 +62,7 @@ func drain(t *testing.T, v *venue) {
 	old := v.serve(replica)
 	u := v.connect(v.login())
 	trades, depth := u.follow(subscribe("trades", "A")), u.follow(book("A"))
+	notices := u.follow(subscribe("notices"))
 	session := u.do(command{Do: "arm", TimeoutMS: 30_000})
 	v.serve(replica)
 	v.trade(5)
@@ -72,6 +73,7 @@ func drain(t *testing.T, v *venue) {
 		v.moveBook()
 		time.Sleep(20 * time.Millisecond)
 	}
+	u.expect(notices, "notice", "draining")
 	u.expect("state", "reconnecting", "draining")
 	v.trade(5)
 	u.reaches("connected")

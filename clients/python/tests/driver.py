@@ -5,7 +5,7 @@ import json
 import sys
 from urllib.request import urlopen
 
-from wsbroker_client import ApiKey, Book, BrokerError, Client, Event, OutOfSync, Table, UnknownOutcomeError
+from wsbroker_client import ApiKey, Book, BrokerError, Client, Event, Notice, OutOfSync, Table, UnknownOutcomeError
 
 tasks = set()
 
@@ -31,6 +31,8 @@ def describe(value):
             return {"op": "event", "market": market, "interval": interval, "seq": seq, "text": compact(payload)}
         case OutOfSync(market=market, reason=reason):
             return {"op": "out_of_sync", "market": market, "code": reason}
+        case Notice(code=code):
+            return {"op": "notice", "code": code}
         case Book(bids=bids, asks=asks, stale=stale):
             sides = (",".join("x".join(level.text) for level in side) for side in (bids, asks))
             return {"op": "book", "stale": stale, "text": "|".join(sides)}
@@ -68,6 +70,9 @@ class Driver:
                     on_state=lambda op, cause: self.report("state", op=op, **(failure(cause) if cause else {})),
                 )
                 await self.client.connect()
+            case "subscribe" if c["channel"] == "notices":
+                self.subscriptions[c["name"]] = self.client.notices()
+                await self.subscriptions[c["name"]].ready()
             case "subscribe" | "book" | "table":
                 markets = c.get("markets", [None])
                 options = {

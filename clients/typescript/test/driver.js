@@ -7,7 +7,7 @@ function failure(error) {
 }
 
 const describe = {
-  subscribe: ({ op, market, interval, seq, payload, reason }) => ({ op, market, interval, seq, code: reason, text: JSON.stringify(payload) }),
+  subscribe: ({ op, market, interval, seq, payload, reason, code }) => ({ op, market, interval, seq, code: reason ?? code, text: JSON.stringify(payload) }),
   book: ({ bids, asks, stale }) => ({ op: "book", stale, text: `${bids.map((l) => `${l[0]}x${l[1]}`)}|${asks.map((l) => `${l[0]}x${l[1]}`)}` }),
   table: ({ rows, stale }) => ({ op: "table", stale, text: String([...rows].map(([key, row]) => `${key}=${row.price}`).sort()) }),
 };

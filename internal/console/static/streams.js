@@ -21,8 +21,12 @@ const conditions = new Map([
   ["awaiting_refill", ["no value", "red", "Waiting for the publisher's next snapshot"]],
 ]);
 
+// Most accounts have had no fill lately, so an empty stream of theirs is no cause for alarm.
+const troubled = (stream) => !stream.sound && !(stream.account && stream.condition === "empty");
+
 function condition(stream) {
   if (stream.sound) return stream.age_ms >= quietAfter ? badge("sound, but quiet", "grey") : badge("sound", "green");
+  if (!troubled(stream)) return badge("nothing published", "grey");
   const [name, tone, meaning] = conditions.get(stream.condition) ?? [stream.condition, "red"];
   return h("span", {}, badge(name, tone), " ", dim(meaning, stream.replicas > 1 && ` (${stream.replica})`));
 }
@@ -34,13 +38,13 @@ function lastFault({ last_fault: fault }) {
 }
 
 const columns = [
-  ["Stream", (s) => h("span", {}, s.account ? accountLink(s.account) : h("b", {}, s.market), " ", dim([s.channel, s.interval].filter(Boolean).join(" "))), "wrap"],
+  ["Stream", (s) => h("span", {}, s.account ? accountLink(s.account) : h("b", {}, s.market), " ", dim([s.channel, s.interval].filter(Boolean).join(" "))), "wrap name"],
   ["State", condition, "wrap"],
   ["Subscribers", (s) => count(s.subscribers), "number"],
   ["Events/s", (s) => compact(s.events_per_second), "number"],
   ["Newest seq", (s) => (s.seq ? mono(String(s.seq)) : "–"), "number"],
   ["Age", (s) => (s.age_ms === null ? "–" : s.age_ms < 1000 ? `${count(s.age_ms)} ms` : span(s.age_ms)), "number"],
-  ["Last fault", lastFault, "wrap wide"],
+  ["Last fault", lastFault, "wrap"],
   ["", (s) => h("a", { href: streamHash("playground", s), "aria-label": `Open ${streamName(s)} in the playground` }, "Open in playground"), "number"],
 ];
 
@@ -68,9 +72,9 @@ export function streamsPage({ status, refresh }, fields) {
   function show({ asked, streams, matched }) {
     if (asked !== listed) list.forget();
     listed = asked;
-    const unsound = streams.filter((s) => !s.sound).length;
-    update(summary, unsound > 0 && badge(`${count(unsound)} not sound`, "red"));
-    list.show(streams, matched > streams.length ? `${count(streams.length)} of at least ${count(matched)}: search to see the rest` : plural(streams.length, "stream"));
+    const unsound = streams.filter(troubled).length;
+    update(summary, unsound > 0 && badge(`${count(unsound)} of those listed not sound`, "red"));
+    list.show(streams.toSorted((a, b) => troubled(b) - troubled(a)), matched > streams.length ? `${count(streams.length)} of at least ${count(matched)}: search to see the rest` : plural(streams.length, "stream"));
   }
 
   const finder = card("Why is this market silent?", summary, form({ class: "grid filters", oninput }, search,

@@ -134,13 +134,13 @@ func (r *Result) lines() (ls lines) {
 	if r.Storm != nil {
 		ls.add("Storm", "back: "+r.Storm.String())
 	} else if r.Rejoins > 0 {
-		ls.add("Rejoins", fmt.Sprintf("%s, %s/s", whole(r.Rejoins), Figure(float64(r.Rejoins)/r.Seconds)))
+		ls.add("Rejoins", fmt.Sprintf("%s at %s/s", whole(r.Rejoins), Figure(float64(r.Rejoins)/r.Seconds)))
 	}
 	if r.Published > 0 {
 		ls.add("Published", fmt.Sprintf("%s events in %s s", whole(r.Published), Figure(r.Seconds)))
 	}
 	if r.Published+r.Deliveries > 0 {
-		ls.add("Delivered", fmt.Sprintf("%s, %s/s, %s MB/s", whole(r.Deliveries), Figure(r.DeliveriesPerSecond), Figure(r.BytesPerSecond/1e6)))
+		ls.add("Delivered", fmt.Sprintf("%s at %s/s, %s MB/s", whole(r.Deliveries), Figure(r.DeliveriesPerSecond), Figure(r.BytesPerSecond/1e6)))
 	}
 	ls.addDelays(r.Latency, r.Fairness)
 	ls.addCommands(r.Commands)
@@ -170,7 +170,7 @@ func (r *Result) lines() (ls lines) {
 // lines leaves out the counts that are zero, since the run's own lines show those.
 func (g *GroupResult) lines() (ls lines) {
 	ls.add("Clients", g.group.String())
-	ls.add("Delivered", fmt.Sprintf("%s, %s/s", whole(g.Deliveries), Figure(g.DeliveriesPerSecond)))
+	ls.add("Delivered", fmt.Sprintf("%s at %s/s", whole(g.Deliveries), Figure(g.DeliveriesPerSecond)))
 	ls.addDelays(g.Latency, g.Fairness)
 	ls.addCommands(g.Commands)
 	if g.Rejoins > 0 {

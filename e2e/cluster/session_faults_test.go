@@ -280,3 +280,16 @@ func (run *faultRun) judge() {
 		}
 	}
 }
+
+func TestASingleProcessThatWasKilledFiresAtItsNextStart(t *testing.T) {
+	t.Parallel()
+	urls := []string{natstest.Configure(t, "").ClientURL()}
+	backend := startBackend(t, urls)
+	flags := []string{"--nats", urls[0], "--data-dir", t.TempDir()}
+	first := brokerOf(serve(t, flags...).Ready())
+	tr := first.mustTrade("alice", "", time.Minute)
+	first.process.Signal(syscall.SIGKILL)
+	first.process.AwaitExit()
+	serve(t, flags...)
+	brokertest.Eventually(t, "the session to fire", func() bool { return backend.about(tr.session).reason == "replica_lost" })
+}

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -38,10 +37,8 @@ func New(cfg config.NATS, log zerolog.Logger) (*Bus, error) {
 	if len(cfg.URLs) == 0 {
 		return b, b.embed(cfg.Listen)
 	}
-	for _, list := range cfg.URLs {
-		for address := range strings.SplitSeq(list, ",") {
-			b.configured = append(b.configured, endpoint{url: strings.TrimSpace(address)})
-		}
+	for _, url := range cfg.URLs {
+		b.configured = append(b.configured, endpoint{url: url})
 	}
 	if cfg.InboxPrefix != "" {
 		b.inboxPrefix, b.options = cfg.InboxPrefix, append(b.options, nats.CustomInboxPrefix(cfg.InboxPrefix))

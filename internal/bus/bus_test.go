@@ -227,3 +227,20 @@ func TestAnInboxHearsThatNobodyListens(t *testing.T) {
 	must(t, errors.Join(err, c.PublishMsg(&nats.Msg{Subject: "nobody", Reply: inbox + ".1"})))
 	natstest.Eventually(t, "the server's word", told.Load)
 }
+
+func TestEveryDiscoveredServerGetsItsTurn(t *testing.T) {
+	t.Parallel()
+	b, _ := open(t, config.NATS{URLs: []string{natstest.NewLink(t, "").URL()}})
+	for range 2 * discoveredPerDial {
+		b.discovered = append(b.discovered, endpoint{url: natstest.NewLink(t, "").URL()})
+	}
+	b.discovered = append(b.discovered, endpoint{url: natstest.Configure(t, "").ClientURL()})
+	for range 2 {
+		if _, err := b.Dial("test"); err == nil {
+			t.Fatal("one dial tried them all")
+		}
+	}
+	nc, err := b.Dial("test")
+	must(t, err)
+	nc.Close()
+}

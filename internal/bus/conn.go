@@ -28,6 +28,8 @@ type Conn struct {
 	// queue is the queue group of every subscription but an inbox, so that a message comes once while two links overlap.
 	queue string
 
+	// sending is held for reading by each publisher, and for writing while the link is swapped.
+	sending sync.RWMutex
 	link    atomic.Pointer[nats.Conn] // nil until the first
 	fault   atomic.Pointer[fault]     // nil while all is well
 	stop    context.CancelFunc
@@ -59,7 +61,7 @@ func (b *Bus) Connect(purpose string, options ConnOptions) *Conn {
 		log:           sampled(b.log.With().Str("connection", purpose).Logger()),
 		subscriptions: map[*Subscription]struct{}{},
 	}
-	first := c.dial()
+	first := c.dial(ctx)
 	c.running.Go(func() { c.keep(ctx, first) })
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -112,6 +114,8 @@ func (c *Conn) Publish(subject string, data []byte) error {
 
 // PublishMsg sends a message with headers or a reply subject.
 func (c *Conn) PublishMsg(msg *nats.Msg) error {
+	c.sending.RLock()
+	defer c.sending.RUnlock()
 	nc := c.link.Load()
 	if nc == nil {
 		return nats.ErrConnectionClosed

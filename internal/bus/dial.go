@@ -12,8 +12,12 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// maxDiscovered bounds the remembered servers, whose addresses can change at every restart.
-const maxDiscovered = 32
+const (
+	// maxDiscovered bounds the remembered servers, whose addresses can change at every restart.
+	maxDiscovered = 32
+	// discoveredPerDial keeps addresses that have gone dark from delaying the next try of the configured ones.
+	discoveredPerDial = 3
+)
 
 // An endpoint is one server to try.
 type endpoint struct {
@@ -23,7 +27,7 @@ type endpoint struct {
 }
 
 // Dial opens one connection, named for its purpose, which ends when its link does. It tries the configured
-// servers, then those that any connection has been told of. It never picks one in lame-duck mode, since
+// servers, then a few that any connection has been told of. It never picks one in lame-duck mode, since
 // a server stops listening before it tells its clients to leave.
 func (b *Bus) Dial(purpose string, options ...nats.Option) (*nats.Conn, error) {
 	var failure error
@@ -35,6 +39,7 @@ func (b *Bus) Dial(purpose string, options ...nats.Option) (*nats.Conn, error) {
 			remember(nc)
 			return nc, nil
 		}
+		b.demote(e)
 		// A server that answers and refuses says more than one that is down.
 		if failure == nil || errors.Is(failure, nats.ErrNoServers) {
 			failure = err
@@ -62,7 +67,16 @@ func (b *Bus) endpoints() []endpoint {
 	rand.Shuffle(len(configured), func(i, j int) { configured[i], configured[j] = configured[j], configured[i] })
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return append(configured, b.discovered...)
+	return append(configured, b.discovered[:min(len(b.discovered), discoveredPerDial)]...)
+}
+
+// demote lets the other discovered servers have their turn.
+func (b *Bus) demote(failed endpoint) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if i := slices.Index(b.discovered, failed); i >= 0 {
+		b.discovered = append(slices.Delete(b.discovered, i, i+1), failed)
+	}
 }
 
 // remember notes the servers that nc, which was dialled at via, has been told of.

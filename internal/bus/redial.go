@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,8 @@ const (
 	overlap = 2 * time.Second
 	// flushTimeout bounds the wait for a server to take a new link's subscriptions.
 	flushTimeout = 2 * time.Second
+	// handoffTimeout bounds how long publishers wait while the old link is emptied.
+	handoffTimeout = 250 * time.Millisecond
 )
 
 // A link is one connection to one server, and what has become of it.
@@ -56,7 +59,7 @@ func (c *Conn) keep(ctx context.Context, current *link) {
 		case <-current.lameDuck:
 			retry = time.After(0)
 		case <-retry:
-			next := c.dial()
+			next := c.dial(ctx)
 			if next == nil {
 				retry = time.After(redialWait)
 				continue
@@ -85,10 +88,13 @@ func retire(ctx context.Context, replaced *link) {
 }
 
 // dial makes a link with every subscription, and puts it to use. It returns nil if it could not.
-func (c *Conn) dial() *link {
+func (c *Conn) dial(ctx context.Context) *link {
 	l := &link{closed: make(chan struct{}, 1), lameDuck: make(chan struct{}, 1), denied: make(chan struct{}, 1)}
 	var err error
 	l.Conn, err = c.bus.Dial(c.purpose, slices.Concat(c.options.NATS, []nats.Option{
+		nats.SetCustomDialer(dialer(func(network, address string) (net.Conn, error) {
+			return (&net.Dialer{Timeout: nats.DefaultTimeout}).DialContext(ctx, network, address)
+		})),
 		nats.ClosedHandler(func(*nats.Conn) { signal(l.closed) }),
 		nats.LameDuckModeHandler(func(*nats.Conn) { signal(l.lameDuck) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
@@ -130,9 +136,20 @@ func (c *Conn) moveTo(nc *nats.Conn) error {
 	if err := nc.FlushTimeout(flushTimeout); err != nil {
 		return err
 	}
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if old, err := c.Link(); err == nil {
+		// An order that is still on its way to the old server must not be overtaken by its cancel.
+		_ = old.FlushTimeout(handoffTimeout)
+	}
 	c.link.Store(nc)
 	return nil
 }
+
+// A dialer lets Close interrupt the wait for a server that does not answer.
+type dialer func(network, address string) (net.Conn, error)
+
+func (d dialer) Dial(network, address string) (net.Conn, error) { return d(network, address) }
 
 // setFault keeps the time at which the trouble began.
 func (c *Conn) setFault(err error) {

@@ -56,8 +56,8 @@ func (l *lab) memory(ctx context.Context, t *table) error {
 
 func (l *lab) peakMemory(ctx context.Context, t *table, c memoryCase) error {
 	setup := brokerSetup{config: fmt.Sprintf("history: {bytes: %dMiB}\n%s", c.historyMiB, plainSocketConfig)}
-// With a second core, NATS messages can be read faster than they are handled.
-setup.cpus = l.ServerCPU + "," + l.LoadCPU
+	// With a second core, NATS messages can be read faster than they are handled.
+	setup.cpus = l.ServerCPU + "," + l.LoadCPU
 	if l.Servers[0] == "earlier" {
 		setup.path = l.earlierPath()
 	}

@@ -110,12 +110,15 @@ func (s *Sequencer[Body]) dismissLower(c Call[Body]) {
 	}
 	run := s.trouble.lower
 	s.trouble.lower = nil
-	run.discard(c)
 	// They may be a new publisher's, which reused numbers for events that nobody has been sent.
 	if run.reused && run.deliberate() {
 		c.Stream.Gap(Gap{Restart, s.head + 1, run.first})
 		s.seen.startLife(c.Now)
+		for _, m := range run.messages { // so that their repeats do not pass for another restart
+			s.seen.add(m.Seq, m.Sum, c.Memory)
+		}
 	}
+	run.discard(c)
 }
 
 func (r *lowerRun[Body]) discard(c Call[Body]) {

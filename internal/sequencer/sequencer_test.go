@@ -62,6 +62,7 @@ func TestScripts(t *testing.T) {
 		"500 501 100 h100 .":      "500 501 gap 100",
 		"1 2 3 1b 2b 3b 4b":       "1 2 3 gap 1b 2b 3b 4b",
 		"1 2 3 1b 4b":             "1 2 3 gap 4b",
+		"1 2 1b 2b h2 3 1b . 4":   "1 2 gap 3 4",
 		"50 51 1 2 . 50 51 3":     "50 51 gap 1 2 3",
 		"50 51 h3 . h3 . 4":       "50 51 gap 4",
 		"1 2 h2 h1 . h2 . h1 . 3": "1 2 3",
@@ -134,13 +135,16 @@ func drawWorld(t *rapid.T) world {
 	chance := func(what string, in int) bool { return rapid.IntRange(1, in).Draw(t, what) == in }
 	var now time.Duration
 	var seq uint64
+	inTime := map[uint64]bool{}
 	for life := 0; life == 0 || life < 3 && faulty && chance("restart", 2); life++ {
 		w.harmless = w.harmless && life == 0
 		// A publisher that starts again at the very next number, or reuses bodies, cannot be told from one that went on.
-		first := rapid.SampledFrom([]uint64{1, 1000, 5000, seq / 2}).Draw(t, "first")
-		if seq = max(1, first) - 1; life > 0 && seq == w.deliveries[len(w.deliveries)-1].seq {
-			seq = 0
+		// Nor can one that starts among numbers that were lost be told from their late arrival.
+		first := max(1, rapid.SampledFrom([]uint64{1, 1000, 5000, seq / 2}).Draw(t, "first"))
+		if life > 0 && (first == seq+1 || first+lateReach+1 >= seq && first <= seq && !inTime[first]) {
+			first = seq + 1000
 		}
+		seq, inTime = first-1, map[uint64]bool{}
 		down := 0
 		for n := range rapid.IntRange(1, 40).Draw(t, "events") {
 			seq++
@@ -163,7 +167,7 @@ func drawWorld(t *rapid.T) world {
 			case chance("swapped", 3):
 				event.at += hold - time.Millisecond
 			}
-			w.deliveries = append(w.deliveries, event)
+			w.deliveries, inTime[seq] = append(w.deliveries, event), event.at < now+hold
 			if chance("repeated", 4) {
 				event.at += rapid.SampledFrom([]time.Duration{0, hold, 4 * hold}).Draw(t, "lag")
 				w.deliveries = append(w.deliveries, event)

@@ -1,15 +1,13 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"os"
 
 	"github.com/wsbroker/wsbroker/internal/client"
+	"github.com/wsbroker/wsbroker/internal/config"
 )
 
 const (
@@ -38,13 +36,9 @@ func (f adminFlags) client(ctx context.Context) (admin client.Admin, err error) 
 
 // trusting returns client settings that trust the roots in the file of a --ca flag.
 func trusting(file string) (*tls.Config, error) {
-	roots, err := os.ReadFile(file)
+	roots, err := config.ReadRoots(file)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--ca: %w", err)
 	}
-	config := &tls.Config{RootCAs: x509.NewCertPool()}
-	if !config.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(roots, []byte("\ufeff"))) {
-		return nil, fmt.Errorf("--ca: %s holds no PEM certificate", file)
-	}
-	return config, nil
+	return &tls.Config{RootCAs: roots}, nil
 }

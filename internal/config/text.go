@@ -2,7 +2,6 @@ package config
 
 import (
 	"bytes"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -35,17 +34,4 @@ func decodeText(data []byte) ([]byte, error) {
 		text = bytes.ReplaceAll(text, []byte(ending), []byte("\n"))
 	}
 	return text, nil
-}
-
-// Load reads the pair's files as ReadText does.
-func (k KeyPair) Load() (tls.Certificate, error) {
-	cert, err := ReadText(k.Cert)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	key, err := ReadText(k.Key)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	return tls.X509KeyPair(cert, key)
 }

@@ -98,6 +98,7 @@ func Parse(name string, data []byte, overrides Overrides) (*Config, error) {
 		return nil, err
 	}
 	c.Base = base
+	c.dropOverruled(builtinName(base), from)
 	c.declareChannels(overrides.DefaultChannels, name, from)
 	if err := overrides.apply(c, from); err != nil {
 		return nil, err
@@ -148,13 +149,16 @@ func startFrom(base string, from origins) (*Config, error) {
 	if err != nil {
 		return nil, from.refuse(policy.Problems{{Path: "policy", Cause: err.Error()}})
 	}
-	name := "built-in " + base + ".yaml"
+	name := builtinName(base)
 	document, err := parseDocument(name, source)
 	if err != nil {
 		return nil, err
 	}
 	return c, c.overlay(name, document, from)
 }
+
+// builtinName is what errors call a built-in policy's file.
+func builtinName(base string) string { return "built-in " + base + ".yaml" }
 
 func (c *Config) overlay(name string, document ast.Node, from origins) error {
 	if document == nil || isNull(document) {

@@ -26,7 +26,6 @@ func (c *Config) check() policy.Problems {
 	checkChoice(&ps, "log.format", &c.Log.Format, "auto", "json", "console")
 	checkChoice(&ps, "forwarded_header", &c.ForwardedHeader, HeaderXForwardedFor, HeaderForwarded)
 	ps.Require(c.TrustedHops >= 0, "trusted_hops", "must not be negative")
-	ps.Require(c.TrustedHops == 0 || len(c.TrustedProxies) > 0, "trusted_hops", "needs trusted_proxies, the peers whose header is believed")
 	ps.Require(!c.Cluster || len(c.NATS.URLs) > 0, "cluster", "needs --nats (nats.urls): replicas share their state through its JetStream")
 	ps.Require(c.ClusterReplicas <= 5, "cluster_replicas", "JetStream keeps at most 5 copies")
 	ps.Require(!c.ProxyProtocol || len(c.TrustedProxies) > 0, "proxy_protocol", "needs trusted_proxies, the peers that may send the header")
@@ -47,6 +46,22 @@ func (c *Config) check() policy.Problems {
 	c.Sockets.check(&ps)
 	c.checkFigures(&ps)
 	return ps
+}
+
+// Warnings names settings that load, but are unlikely to be meant.
+func (c *Config) Warnings() []string {
+	warnings := c.Policy.Warnings(c.Anonymous)
+	const noProxies = ": has no effect without trusted_proxies, the peers whose header is believed"
+	if c.TrustedHops > 0 && len(c.TrustedProxies) == 0 {
+		warnings = append(warnings, "trusted_hops"+noProxies)
+	}
+	if c.ForwardedHeader != HeaderXForwardedFor && len(c.TrustedProxies) == 0 {
+		warnings = append(warnings, "forwarded_header"+noProxies)
+	}
+	if c.NATS.TLSFirst && len(c.NATS.URLs) == 0 {
+		warnings = append(warnings, "nats.tls_first: has no effect without --nats (nats.urls): the embedded server has no TLS")
+	}
+	return warnings
 }
 
 // checkChoice takes a choice in any letter case, and respells it.
@@ -91,7 +106,6 @@ func (n *NATS) check(ps *policy.Problems) {
 	n.InboxPrefix = strings.TrimSuffix(n.InboxPrefix, ".")
 	ps.Require(n.InboxPrefix == "" || policy.ValidSubject(n.InboxPrefix), "nats.inbox_prefix", "got %q: %s", n.InboxPrefix, subjectRule)
 	ps.Require(n.JetStreamDomain == "" || policy.ValidWord(n.JetStreamDomain), "nats.jetstream_domain", "got %q: %s", n.JetStreamDomain, policy.WordRule)
-	ps.Require(!n.TLSFirst || len(n.URLs) > 0, "nats.tls_first", "needs --nats (nats.urls): the embedded server has no TLS")
 	ps.Require(n.Credentials == "" || n.NKey == "", "nats.nkey", "cannot be used with a credentials file, which has its own key")
 	n.Password = n.Password.trimmed()
 	checkSecret(ps, "nats.password", n.Password, "WSBROKER_NATS_PASSWORD")

@@ -4,7 +4,6 @@ package config
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/wsbroker/wsbroker/internal/policy"
@@ -42,9 +41,6 @@ type Config struct {
 
 	policy.Policy `yaml:",inline"`
 }
-
-// Warnings names settings that load, but are unlikely to be meant.
-func (c *Config) Warnings() []string { return c.Policy.Warnings(c.Anonymous) }
 
 // The headers in which a trusted proxy can name its client.
 const (
@@ -128,18 +124,6 @@ type JWT struct {
 	Issuer string `yaml:"issuer"`
 	// Audience, if set, is what the aud claim must hold in place of the network's name.
 	Audience string `yaml:"audience"`
-}
-
-// Secrets returns the keys to try on an HMAC signature. A secret that was made with
-// echo ends in a newline, and its signer may or may not have taken that off.
-func (j *JWT) Secrets() [][]byte {
-	var keys [][]byte
-	for _, secret := range slices.Compact([]Secret{j.Secret.trimmed(), j.Secret}) {
-		if secret != "" {
-			keys = append(keys, []byte(secret))
-		}
-	}
-	return keys
 }
 
 // OIDC names the OpenID Connect provider whose access tokens may mint stream tokens. With no Issuer, none may.

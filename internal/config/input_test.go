@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -79,16 +78,6 @@ trusted_proxies: [10.0.0.1, 10.0.0.2], trusted_hops: 2, nats: {urls: ["n1:1", "n
 	}
 }
 
-func TestAJWTSecretIsTriedWithAndWithoutItsNewline(t *testing.T) {
-	secret := strings.Repeat("s", 32)
-	for given, want := range map[string][]string{secret: {secret}, secret + "\n": {secret, secret + "\n"}} {
-		c := fromEnvironment(t, "", map[string]string{"WSBROKER_JWT_SECRET": given})
-		if got := fmt.Sprintf("%q", c.Tokens.JWT.Secrets()); got != fmt.Sprintf("%q", want) {
-			t.Error(got)
-		}
-	}
-}
-
 func TestReadText(t *testing.T) {
 	const text = "-----BEGIN A-----\nAAAA\n"
 	windows := strings.ReplaceAll(text, "\n", "\r\n")
@@ -120,5 +109,17 @@ func TestDefaultChannelsYieldOnlyToTheFile(t *testing.T) {
 func TestAnOlderFileMayHoldTheRootOfTheNewSubjects(t *testing.T) {
 	if c := mustParse(t, "subjects: {presence: wsbroker}"); c.Subjects.Cancel != "wsbroker.cancel" {
 		t.Error(c.Subjects)
+	}
+}
+
+func TestSettingsThatHaveNoEffectAreWarnedOf(t *testing.T) {
+	for text, want := range map[string]string{
+		"trusted_hops: 1":             "trusted_hops: has no effect without trusted_proxies",
+		"forwarded_header: Forwarded": "forwarded_header: has no effect without trusted_proxies",
+		"nats: {tls_first: true}":     "nats.tls_first: has no effect without --nats",
+	} {
+		if warnings := mustParse(t, text).Warnings(); len(warnings) != 1 || !strings.HasPrefix(warnings[0], want) {
+			t.Errorf("%q: %v", text, warnings)
+		}
 	}
 }

@@ -62,7 +62,7 @@ func (r Result) setHeaders(h http.Header, now time.Time) {
 	}
 	fillSeconds := math.Ceil(float64(r.Capacity)*60/r.RefillPerMinute - 1e-3)
 	h.Set("RateLimit-Policy", fmt.Sprintf("%q;q=%d;w=%d", r.Bucket, r.Capacity, max(int(fillSeconds), 1)))
-	h.Set("RateLimit", fmt.Sprintf("%q;r=%d;t=%d", r.Bucket, r.Remaining, (r.FullAfterMS+999)/1000))
+	h.Set("RateLimit", fmt.Sprintf("%q;r=%d;t=%d", r.Bucket, r.Remaining, r.secondsUntilFull()))
 	if r.Refused() != style.ResetOnSuccess {
 		reset := time.Unix(0, r.fullAt)
 		if r.Refused() {
@@ -70,6 +70,14 @@ func (r Result) setHeaders(h http.Header, now time.Time) {
 		}
 		h.Set("X-RateLimit-Reset", strconv.FormatInt(reset.Add(time.Second-1).Unix(), 10))
 	}
+}
+
+// secondsUntilFull is 0 only for a budget that is full.
+func (r Result) secondsUntilFull() int64 {
+	if r.budget.Answers.NearestSecond && r.FullAfterMS >= 1000 {
+		return (r.FullAfterMS + 500) / 1000
+	}
+	return (r.FullAfterMS + 999) / 1000
 }
 
 // DescribeFreeCall sets the headers of an account's call that cost nothing, if the policy gives it any.

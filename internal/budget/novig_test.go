@@ -30,8 +30,8 @@ func TestNovigRoutes(t *testing.T) {
 		{"place", 256, []string{"place", "POST /v3/orders"}},
 		{"cancel", 256, []string{"cancel", "DELETE /v3/orders/7"}},
 		{"read", 64, []string{"read", "GET /v3/limits", "GET /v3/orders"}},
-		{"account", 64, []string{"GET /v3/keys", "DELETE /v3/keys/7", "POST /v3/account/subaccounts", "POST /v3/account/subaccounts/7/transfer", "transfer"}},
-		{"history", 512, []string{"fills", "GET /v3/portfolio/fills", "GET /v3/account/subaccounts/7/transactions", "settled_orders", "GET /v3/history/markets"}},
+		{"account", 64, []string{"GET /v3/keys", "DELETE /v3/keys/7", "POST /v3/account/subaccounts", "POST /v3/account/subaccounts/7/transfer", "transfer", "POST /transfer"}},
+		{"history", 512, []string{"fills", "GET /fills", "GET /v3/transactions?limit=50", "GET /v3/portfolio/fills", "GET /v3/account/subaccounts/7/transactions", "settled_orders", "GET /v3/history/markets"}},
 	} {
 		for _, route := range group.routes {
 			newClient(p, "").expect(t, route, 0, group.capacity, group.bucket)

@@ -22,7 +22,7 @@ func TestUDXHeaders(t *testing.T) {
 	c := newClient(load(t, "policy: udx"), "")
 	h := http.Header{}
 	refusal := c.charge("subscribe book", 17*50).Headers(h, c.now, c.Tier)
-	if got, want := fmt.Sprint(h), `map[Ratelimit:["read";r=12;t=2] Ratelimit-Policy:["read";q=30;w=2] X-Ratelimit-Limit:[30] X-Ratelimit-Remaining:[12]]`; got != want || refusal != nil {
+	if got, want := fmt.Sprint(h), `map[Ratelimit:["read";r=12;t=1] Ratelimit-Policy:["read";q=30;w=2] X-Ratelimit-Limit:[30] X-Ratelimit-Remaining:[12]]`; got != want || refusal != nil {
 		t.Errorf("got %s, %v", got, refusal)
 	}
 	refusal = c.charge("subscribe book", 29*50).Headers(h, c.now, c.Tier)
@@ -31,10 +31,16 @@ func TestUDXHeaders(t *testing.T) {
 	}
 }
 
-func TestUDXSecondsUntilFullAreRoundedUp(t *testing.T) {
-	c := newClient(load(t, "policy: udx"), "")
-	c.answer("subscribe book", 14*50).expectHeaders(t, "RateLimit-Policy", `"read";q=30;w=2`, "RateLimit", `"read";r=15;t=1`)
-	c.answer("GET /rate_limit_profile", 0).expectHeaders(t, "RateLimit", `"read";r=14;t=2`)
+func TestUDXSecondsUntilFullAreTheNearest(t *testing.T) {
+	for file, want := range map[string][]string{
+		"policy: udx": {"r=29;t=1", "r=8;t=1", "r=7;t=2"},
+		"policy: udx\nanswers: {nearest_second: false}": {"r=29;t=1", "r=8;t=2", "r=7;t=2"},
+	} {
+		c := newClient(load(t, file), "")
+		for i, markets := range []int{1, 20 * 50, 1} {
+			c.answer("subscribe book", markets).expectHeaders(t, "RateLimit", `"read";`+want[i])
+		}
+	}
 }
 
 func TestUDXRefusalsAreProblemDocuments(t *testing.T) {

@@ -14,6 +14,8 @@ type Answers struct {
 	ZeroOnRefusal bool `yaml:"zero_on_refusal,omitempty"`
 	// OnFreeCalls gives an account's free calls the headers of the budgets that "*" charges.
 	OnFreeCalls bool `yaml:"on_free_calls,omitempty"`
+	// NearestSecond rounds the t of the RateLimit header to the nearest second, where it is otherwise rounded up.
+	NearestSecond bool `yaml:"nearest_second,omitempty"`
 	// RefusalFields are added to the body that a gateway relays. Each is text, or one of the variables below.
 	RefusalFields map[string]string `yaml:"refusal_fields,omitempty"`
 }

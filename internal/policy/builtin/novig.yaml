@@ -62,11 +62,13 @@ costs:
   aliases:
     order.place: [place, POST /orders/*]
     order.cancel: [cancel, DELETE /orders/*]
-    account: [keys, subaccounts, transfer, /keys/*, /subaccounts/*, /account/subaccounts/*, /transfers/*]
+    account: [keys, subaccounts, transfer, /keys/*, /subaccounts/*, /account/subaccounts/*, /transfer/*, /transfers/*]
     history:
       - fills
       - transactions
       - settled_orders
+      - GET /fills/*
+      - GET /transactions/*
       - GET /portfolio/fills
       - GET /account/subaccounts/{key}/transactions
       - GET /orders/settled

@@ -253,12 +253,37 @@ func TestThoseWhoJoinALargeBookTogetherShareOneSnapshot(t *testing.T) {
 		depth := market("depth", "A")
 		hub.publish(depth, 1, ladder(20_000))
 		hub.drain()
-		subscribe(hub, depth, Terms{}).expect(t, "1 ack1")
-		hub.publish(depth, 2, `{"type":"delta","bids":[["1","1"]]}`)
-		hub.drain()
-		subscribe(hub, depth, Terms{}).expect(t, "1 2 ack2")
+		for seq, want := range []string{"1 ack1", "2 ack2", "3 ack3", "4 ack4", "5 ack5", "5 ack5 6", "5 ack5 6 7"} {
+			subscribe(hub, depth, Terms{}).expect(t, want)
+			hub.publish(depth, seq+2, fmt.Sprintf(`{"type":"delta","bids":[[1,%d]]}`, seq+1))
+			hub.drain()
+		}
 		time.Sleep(snapshotLife)
-		subscribe(hub, depth, Terms{}).expect(t, "2 ack2")
+		subscribe(hub, depth, Terms{}).expect(t, "8 ack8")
+	})
+}
+
+func TestASlowSocketGetsItsSnapshotsAsItHasRoom(t *testing.T) {
+	inBubble(t, publishers, func(t *testing.T, hub *Hub) {
+		s := newTape(hub)
+		s.stall(true)
+		for _, name := range []string{"A", "B", "C"} {
+			s.receiver.Join(market("depth", name), Terms{}, frames.Answer{})
+			hub.publish(market("depth", name), 1, ladder(10))
+		}
+		synctest.Wait()
+		s.read()
+		s.room = make(chan struct{})
+		s.stall(false)
+		for left := 2; left >= 0; left-- {
+			synctest.Wait()
+			if got := s.read(); len(got) != 1 {
+				t.Fatalf("got %+v at once", got)
+			}
+			if left > 0 {
+				s.room <- struct{}{}
+			}
+		}
 	})
 }
 

@@ -116,6 +116,9 @@ func (st *stream) evict() {
 		st.shard.remove(st)
 		return
 	case st.valueEvents() > 0:
+		for _, v := range st.views {
+			v.flushEarly()
+		}
 		st.history = history{} // subscribers have the value, and need none to follow the next
 	default:
 		st.shard.tick()
@@ -155,6 +158,9 @@ func (h *Hub) shorten(excess func() int64, floor int) {
 	h.eachStream(func(st *stream) {
 		if st.replayBytes() <= share {
 			return
+		}
+		for _, v := range st.views {
+			v.freeChunks()
 		}
 		st.history.dropWhile(st.valueEvents(), func(heldEvent) bool { return st.replayBytes() > share })
 		if st.history.compact(); st.replayBytes() > share || st.history.count <= st.valueEvents() {

@@ -62,6 +62,8 @@ type tape struct {
 	unread  []byte
 	all     []frames.ServerMessage
 	stalled bool
+	// room, if set, makes the tape crowded while it has unread frames.
+	room chan struct{}
 }
 
 func newTape(hub *Hub) *tape {
@@ -80,6 +82,14 @@ func since(seq uint64) Terms { return Terms{Since: &seq} }
 
 func (s *tape) Flush()         {}
 func (s *tape) Deflates() bool { return s.deflates }
+
+func (s *tape) Room() <-chan struct{} { return s.room }
+
+func (s *tape) Crowded() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.room != nil && len(s.unread) > 0
+}
 
 func (s *tape) Offer(run []byte) bool {
 	s.mu.Lock()
@@ -160,7 +170,9 @@ var eventually = natstest.Eventually
 // discard is a sink that takes everything at no cost.
 type discard struct{ deflates bool }
 
-func (discard) Offer([]byte) bool { return true }
-func (discard) Put([]byte)        {}
-func (discard) Flush()            {}
-func (d discard) Deflates() bool  { return d.deflates }
+func (discard) Offer([]byte) bool     { return true }
+func (discard) Put([]byte)            {}
+func (discard) Crowded() bool         { return false }
+func (discard) Room() <-chan struct{} { return nil }
+func (discard) Flush()                {}
+func (d discard) Deflates() bool      { return d.deflates }

@@ -74,6 +74,9 @@ func (st *stream) expire() {
 		if v.snapshot != nil && v.joining == 0 && now-v.snapshot.taken > 2*snapshotLife {
 			v.snapshot = nil
 		}
+		if quiet > tidyInterval {
+			v.freeChunks()
+		}
 	}
 }
 

@@ -89,10 +89,15 @@ func (r *Receiver) attempt(j *join) (done bool) {
 	if j.wildcard != nil {
 		sub.wildcard = j.wildcard
 	}
+	joinedAt, tail := sub.last, [][]byte(nil)
+	if o.snapshot { // a shared one may be behind the view
+		joinedAt, tail = v.snapshot.seq, v.snapshot.tail
+	}
 	if j.answer != nil {
 		sub.named = true
-		r.sink.Put(j.answer.Joined(sub.name(), v.choice, sub.last))
+		r.sink.Put(j.answer.Joined(sub.name(), v.choice, joinedAt))
 	}
+	r.replay(sub, tail)
 	st.watched = true
 	st.wantValue(*r.account.Load(), 0)
 	return true
@@ -143,7 +148,7 @@ func (r *Receiver) open(sub *subscription, o opening, j *join) {
 	if o.lost {
 		hub.countGap(gapStaleCursor)
 	}
-	// A notice that is skipped with the queue is owed, unless a snapshot makes it needless.
+	// The subscription skips what is queued. If that has an out_of_sync, it is sent here, unless a snapshot makes it needless.
 	if o.lost || sub.notices != st.notices && j.terms.Since == nil && !o.snapshot {
 		r.sink.Put(sub.name().OutOfSync(st.oldest()))
 	}
@@ -153,14 +158,20 @@ func (r *Receiver) open(sub *subscription, o opening, j *join) {
 	if o.snapshot {
 		frame := v.snapshot.frame(j.form, st.key, st.prefix)
 		r.sink.Put(frame)
-		cost, o.runs = len(frame), v.snapshot.tail
+		cost = len(frame) + v.snapshot.tailBytes
 	}
-	for _, run := range o.runs {
-		// Replays are not compressed: that would be work for each subscriber.
-		r.sink.Put((j.form &^ deflated).encode(st.key, st.prefix, run))
-		cost += len(run)
-	}
+	cost += r.replay(sub, o.runs)
 	if j.behind == nil && (cost > minJoinCost || j.wildcard != nil) {
 		hub.replays.charge(*r.account.Load(), cost, st.shard.now)
 	}
+}
+
+// replay queues frames that the view has already sent, and returns their size. It does not compress, which would be work for each subscriber.
+func (r *Receiver) replay(sub *subscription, runs [][]byte) (size int) {
+	st := sub.stream()
+	for _, run := range runs {
+		r.sink.Put((sub.lane.form &^ deflated).encode(st.key, st.prefix, run))
+		size += len(run)
+	}
+	return size
 }

@@ -87,7 +87,7 @@ func (k *bookKind) restate(st *stream, b body) {
 	k.resend(st, true)
 }
 
-// resend encodes under the shard's lock, but as the feed's own work: no client can cause it.
+// resend encodes under the shard's lock. Only a publisher's message leads here, so no client can make the feed wait.
 func (k *bookKind) resend(st *stream, _ bool) {
 	for _, v := range st.views {
 		k.start(v)
@@ -95,7 +95,7 @@ func (k *bookKind) resend(st *stream, _ bool) {
 	}
 }
 
-// start sets a view that has sent nothing, or only doubts, to the book as it is.
+// start sets a view that is new, or was reset by an out_of_sync, to the book as it is.
 func (k *bookKind) start(v *view) {
 	if v.seq = k.seq; !v.whole() {
 		v.seq, v.window = v.stream.head, k.book.Window(v.choice.Depth)
@@ -124,7 +124,7 @@ func (k *bookKind) open(v *view, terms Terms) opening {
 		}
 	}
 	if !v.hasSnapshot() {
-		v.snapshot = newSnapshot(st.prefix, v.seq, k.copy(v), st.shard.now)
+		v.takeSnapshot(k.copy(v))
 	}
 	return opening{snapshot: true, seq: v.seq}
 }

@@ -64,8 +64,12 @@ func (k stateKind) open(v *view, terms Terms) opening {
 		case v.digest != digest:
 			v.digest = 0 // this subscriber is ahead of the view, so a return to the view's value is a change
 		}
-	} else if !st.shard.hub.publisherSeq {
-		o.seq = st.head // otherwise the value may yet come under that number
+	} else {
+		v.digest = 0 // this subscriber needs the next value, even if the view has sent it before
+		// With publishers' numbers the value may yet come under the newest, so the ack must not name it.
+		if !st.shard.hub.publisherSeq {
+			o.seq = st.head
+		}
 	}
 	switch {
 	case since == nil:

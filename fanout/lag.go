@@ -23,14 +23,17 @@ func (r *Receiver) CatchUp() {
 		r.lagging = nil
 		r.sweeper.mu.Unlock()
 		for i := range joins {
+			if r.sink.Crowded() { // a thousand snapshots must not be queued at once
+				<-r.sink.Room()
+			}
 			r.join(&joins[i])
 		}
 		r.sink.Flush()
 	}()
 }
 
-// stopLagging needs sweeper.mu and shard.mu. A stream with a value is then the caller's to open again.
-// On one without, the notice goes only now that the loss is over, so that a snapshot
+// stopLagging needs sweeper.mu and shard.mu. If the stream has a value, the caller sends that.
+// Otherwise this sends out_of_sync: only now that the loss is over, so that a snapshot
 // which the client takes on reading it misses nothing.
 func (sub *subscription) stopLagging() {
 	if !sub.lagging {

@@ -18,6 +18,10 @@ type Sink interface {
 	Put(frames []byte)
 	// Flush starts to write what is queued.
 	Flush()
+	// Crowded reports whether Put should wait.
+	Crowded() bool
+	// Room flushes, and returns a channel that is closed once the sink is not Crowded, or is closing.
+	Room() <-chan struct{}
 	// Deflates reports whether the socket negotiated permessage-deflate.
 	Deflates() bool
 }

@@ -47,7 +47,7 @@ type arrival struct {
 	seq     uint64
 	sum     uint32 // set only by a peer
 	sort    arrivalSort
-	// overlaps marks a message that the stream may already have by another road.
+	// overlaps marks a message that the stream may already have, from a peer or from the feed.
 	overlaps bool
 }
 
@@ -100,10 +100,7 @@ func (h *Hub) ingest(a arrival) {
 func (h *Hub) drain() {
 	reached := make(chan struct{}, len(h.shards))
 	for _, sh := range h.shards {
-		sh.inboxMu.Lock()
-		sh.barriers = append(sh.barriers, func() { reached <- struct{}{} })
-		sh.inboxMu.Unlock()
-		signal(sh.wake)
+		sh.afterInbox(func() { reached <- struct{}{} })
 	}
 	for range h.shards {
 		select {
@@ -111,6 +108,14 @@ func (h *Hub) drain() {
 		case <-h.stop:
 		}
 	}
+}
+
+// afterInbox has the shard's goroutine call do, with no lock held, once it has applied what is in the inbox now.
+func (sh *shard) afterInbox(do func()) {
+	sh.inboxMu.Lock()
+	sh.barriers = append(sh.barriers, do)
+	sh.inboxMu.Unlock()
+	signal(sh.wake)
 }
 
 func (sh *shard) run() {
@@ -154,6 +159,9 @@ func (sh *shard) take(a *arrival, now, arrived time.Duration) {
 	if a.sort == arrivedEvent || a.sort == peerEvent && len(a.data) > 0 {
 		m.Body, malformed = a.channel.read(a.data)
 		m.Whole = a.channel.Kind == policy.State || m.Body.parsed != nil && m.Body.parsed.Snapshot != nil
+		if m.Body.parsed != nil {
+			m.Size += m.Body.parsed.Size()
+		}
 	}
 	if a.sort == arrivedEvent && sh.hub.publisherSeq {
 		m.Sum = sequencer.Checksum(a.data)

@@ -13,6 +13,8 @@ const (
 	largeSnapshot = 128 << 10
 	// snapshotLife bounds that reuse.
 	snapshotLife = time.Second
+	// freshSnapshots is how many a view makes in a row before it reuses one. So only a crowd gets one that is behind.
+	freshSnapshots = 4
 )
 
 // A snapshot is a view's book at one number, shared by all who join about then.
@@ -20,7 +22,10 @@ const (
 type snapshot struct {
 	plain func() []byte
 	bytes int
-	forms [formCount]struct {
+	// crowded is whether it may be reused after the book has moved on.
+	crowded bool
+	seq     uint64
+	forms   [formCount]struct {
 		once  sync.Once
 		frame []byte
 	}
@@ -33,8 +38,17 @@ type snapshot struct {
 	tailBytes int
 }
 
-func newSnapshot(prefix frames.EventPrefix, seq uint64, copied *book.Book, now time.Duration) *snapshot {
-	return &snapshot{plain: sync.OnceValue(func() []byte { return encodeSnapshot(prefix, seq, copied) }), bytes: copied.SnapshotSize(), taken: now}
+// takeSnapshot replaces the view's snapshot with one of a copy of its book.
+func (v *view) takeSnapshot(copied *book.Book) {
+	prefix, seq, now := v.stream.prefix, v.seq, v.stream.shard.now
+	if now-v.snapshotAt > 2*snapshotLife {
+		v.snapshotsInARow = 0
+	}
+	v.snapshotAt, v.snapshotsInARow = now, v.snapshotsInARow+1
+	v.snapshot = &snapshot{
+		plain: sync.OnceValue(func() []byte { return encodeSnapshot(prefix, seq, copied) }),
+		bytes: copied.SnapshotSize(), crowded: v.snapshotsInARow > freshSnapshots, seq: seq, taken: now,
+	}
 }
 
 func encodeSnapshot(prefix frames.EventPrefix, seq uint64, b *book.Book) []byte {
@@ -51,7 +65,7 @@ func (s *snapshot) frame(f form, key Key, prefix frames.EventPrefix) []byte {
 func (s *snapshot) size() int { return s.bytes + s.tailBytes }
 
 func (s *snapshot) reusable(now time.Duration) bool {
-	return len(s.tail) == 0 || s.bytes >= largeSnapshot && s.tailBytes < s.bytes/4 && now-s.taken < snapshotLife
+	return len(s.tail) == 0 || s.crowded && s.bytes >= largeSnapshot && s.tailBytes < s.bytes/4 && now-s.taken < snapshotLife
 }
 
 // hasSnapshot reports whether the one that is held can serve a new subscriber.

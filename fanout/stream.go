@@ -146,15 +146,16 @@ func (st *stream) awaitDeadline() {
 		return
 	}
 	st.troubled().wakeAt = due
-	time.AfterFunc(due-st.shard.now, func() {
-		st.shard.hub.drain() // what is waited for may only be in the inbox
+	expire := func() {
 		st.shard.lock()
 		defer st.shard.mu.Unlock()
 		st.trouble.wakeAt = 0
 		st.order.Expire(st.call(), max(due, st.shard.now))
 		st.awaitDeadline()
 		st.measure()
-	})
+	}
+	// The missing message may be in the inbox by then.
+	time.AfterFunc(due-st.shard.now, func() { st.shard.afterInbox(expire) })
 }
 
 // Apply implements sequencer.Stream.

@@ -123,6 +123,22 @@ func TestASuspectStreamThatContinuesKeepsWhatItHeld(t *testing.T) {
 	})
 }
 
+func TestAnEvictedValueStillReachesAViewWithAnInterval(t *testing.T) {
+	inBubble(t, publishers, func(t *testing.T, hub *Hub) {
+		ticker, terms := market("ticker", "A"), Terms{View: frames.View{IntervalMS: 100}}
+		early := subscribe(hub, ticker, terms)
+		hub.publish(ticker, 1, "1")
+		hub.publish(ticker, 2, "2")
+		hub.drain()
+		hub.withStream(ticker, (*stream).evict)
+		early.expect(t, "ack0 1 2")
+		late := subscribe(hub, ticker, terms)
+		hub.publishAll(ticker, 2)
+		late.expect(t, "ack0 2")
+		early.expect(t, "ack0 1 2")
+	})
+}
+
 func TestAnEvictedValueCanBePublishedAgain(t *testing.T) {
 	inBubble(t, publishers+"history: {bytes: 1MiB}", func(t *testing.T, hub *Hub) {
 		large, ticker := `"`+strings.Repeat("x", 600<<10)+`"`, market("ticker", "A")

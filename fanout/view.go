@@ -29,6 +29,9 @@ type view struct {
 	window   book.Window
 	out      chunkWriter
 	snapshot *snapshot
+	// snapshotAt is when the last snapshot was taken, and snapshotsInARow counts those since a lull.
+	snapshotAt      time.Duration
+	snapshotsInARow int
 }
 
 // view finds or makes a view. The caller must give it a subscriber, or release it.
@@ -64,6 +67,18 @@ func (v *view) reset() {
 		v.timer.Stop()
 	}
 	v.timer, v.digest, v.seq, v.window, v.snapshot = nil, 0, 0, nil, nil
+	v.freeChunks()
+}
+
+func (v *view) freeChunks() { v.out, v.encoded = chunkWriter{}, nil }
+
+// flushEarly sends a change that waits for its interval.
+func (v *view) flushEarly() {
+	if v.timer != nil {
+		v.timer.Stop()
+		v.timer = nil
+		v.stream.kind.flush(v)
+	}
 }
 
 // changed flushes the view now, or as soon as its interval allows.
@@ -142,10 +157,16 @@ func (v *view) someAccount() string {
 	return *v.lanes[0].subscriptions[0].receiver.account.Load()
 }
 
-// size is the memory that goes with the stream's value.
-func (v *view) size() (size int) {
+// size is the memory that grows with what is published, and so counts towards history.bytes.
+func (v *view) size() int {
+	size := cap(v.out.chunk)
+	if v.encoded != nil {
+		for _, w := range v.encoded {
+			size += cap(w.chunk)
+		}
+	}
 	if v.window != nil {
-		size = v.window.Size()
+		size += v.window.Size()
 	}
 	if v.snapshot != nil {
 		size += v.snapshot.size()

@@ -74,6 +74,7 @@ func (s *socket) Context() context.Context { return s.t.Context() }
 func (s *socket) Crowded() bool            { return s.crowded != nil }
 func (s *socket) AwaitRoom() bool          { s.crowded(); return true }
 func (s *socket) Offer([]byte) bool        { return true }
+func (s *socket) Room() <-chan struct{}    { return nil }
 func (s *socket) Flush()                   {}
 func (s *socket) Deflates() bool           { return false }
 

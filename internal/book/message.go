@@ -25,6 +25,14 @@ type update struct {
 	deletes bool
 }
 
+// Size estimates the memory held.
+func (m *Message) Size() int {
+	if m.Snapshot != nil {
+		return m.Snapshot.Size()
+	}
+	return len(m.extra) + len(m.updates)*entryOverhead
+}
+
 // Parse reads a payload, which must be valid JSON.
 func Parse(shape *Shape, payload []byte, maxEntries int) (*Message, error) {
 	if payload = bytes.TrimSpace(payload); payload[0] != '{' {

@@ -37,15 +37,43 @@ func (h *Hub) trim() {
 	h.evict(excess, vacantUpTo(madeUp))
 	h.shorten(excess, minShare)
 	h.evict(excess, vacantUpTo(watchedEvents))
+	h.shedWildcards(excess, now, h.limits.Age)
 	h.shorten(excess, 0)
 	if h.memory.bytes.Load() > limit {
 		h.evict(excess, vacantUpTo(watchedValue))
+		h.shedWildcards(excess, now, 0)
 		h.evict(excess, func(st *stream) (int, int) {
 			if !st.kind.holdsValue(st) {
 				return kept, 0
 			}
 			return scaleSteps - 1 - scale(st.size), st.size
 		})
+	}
+}
+
+// shedWildcards evicts streams that only wildcards hold, and that have been quiet for minQuiet, from the quietest.
+// A wildcard counts as a few subscriptions, and would otherwise keep every market that was ever published.
+func (h *Hub) shedWildcards(excess func() int64, now, minQuiet time.Duration) {
+	if len(h.wildcards.list()) == 0 {
+		return
+	}
+	weigh := func(st *stream) (int, int) {
+		quiet := max(0, now-st.touched)
+		if st.named > 0 || len(st.views) == 0 || quiet < minQuiet {
+			return kept, 0
+		}
+		return scaleSteps - 1 - scale(int(quiet.Milliseconds())), st.size
+	}
+	marked := false
+	h.visitLowest(excess(), weigh, func(st *stream) {
+		st.shedding.Store(true)
+		h.memory.forgotten.add(h.hash(st.key))
+		marked = true
+	})
+	if marked {
+		for _, w := range h.wildcards.list() {
+			w.shed()
+		}
 	}
 }
 
@@ -78,10 +106,14 @@ func (st *stream) evictionRank(now time.Duration) int {
 	return class*scaleSteps + scaleSteps - 1 - scale(int(max(0, now-st.touched).Milliseconds()))
 }
 
-// evict drops the lowest ranks until there is no excess. One pass weighs the ranks and
-// another drops, so nothing is sorted, and no list is kept up at each event.
 func (h *Hub) evict(excess func() int64, weigh func(*stream) (rank, weight int)) {
-	if excess() <= 0 {
+	h.visitLowest(excess(), weigh, (*stream).evict)
+}
+
+// visitLowest visits the streams of the lowest ranks, until their weights add up to total. One pass
+// weighs the ranks and another visits, so nothing is sorted, and no list is kept up at each event.
+func (h *Hub) visitLowest(total int64, weigh func(*stream) (rank, weight int), visit func(*stream)) {
+	if total <= 0 {
 		return
 	}
 	var weights [kept + 1]int64
@@ -90,11 +122,11 @@ func (h *Hub) evict(excess func() int64, weigh func(*stream) (rank, weight int))
 		weights[rank] += int64(weight)
 	})
 	// All of the ranks below cutoff go, and of cutoff itself, partial.
-	cutoff, partial := 0, excess()
+	cutoff, partial := 0, total
 	for ; cutoff < kept && weights[cutoff] < partial; cutoff++ {
 		partial -= weights[cutoff]
 	}
-	if cutoff == kept && partial == excess() {
+	if cutoff == kept && partial == total {
 		return
 	}
 	h.eachStream(func(st *stream) {
@@ -105,7 +137,7 @@ func (h *Hub) evict(excess func() int64, weigh func(*stream) (rank, weight int))
 		if rank == cutoff {
 			partial -= int64(weight)
 		}
-		st.evict()
+		visit(st)
 	})
 }
 

@@ -128,9 +128,12 @@ func TestAPeerRepairsAShortOutage(t *testing.T) {
 	for _, name := range []string{"unwatched", "quiet", "busy"} {
 		send(t, publisher, "md.trades."+name, 1, "1")
 	}
+	send(t, publisher, "md.ticker.unwatched", 9, "9")
 	send(t, publisher, "md.ticker.A", 1, "1")
 	send(t, publisher, "md.depth.A", 1, `{"type":"snapshot","bids":[[1,1]]}`)
 	depth.expect(t, "ack0 1")
+	ticker.expect(t, "ack0 1")
+	wildcard := watch(feed.hub, "candles", Terms{})
 
 	cable.Cut()
 	eventually(t, "the outage", func() bool { return feed.Down() > 0 })
@@ -141,14 +144,16 @@ func TestAPeerRepairsAShortOutage(t *testing.T) {
 	send(t, publisher, "md.trades.quiet", 2, "2")
 	send(t, publisher, "md.trades.unwatched", 2, "2")
 	send(t, publisher, "md.trades.first", 70, "70")
+	send(t, publisher, "md.candles.NEW", 30, "30")
 	send(t, publisher, "md.depth.A", 2, `{"type":"snapshot","bids":[[1,1]]}`)
 	send(t, publisher, "md.depth.A", 3, `{"type":"delta","bids":[[2,1]]}`)
 	subscribe(peer.hub, market("depth", "A"), Terms{View: frames.View{Depth: 1}}).receiver.Close()
-	eventually(t, "the peer", func() bool { return count(peer.hub.metrics.FeedMessages) == 16 })
+	eventually(t, "the peer", func() bool { return count(peer.hub.metrics.FeedMessages) == 18 })
 	cable.Mend()
 	eventually(t, "the link", func() bool { return feed.Down() == 0 })
 	send(t, publisher, "md.trades.busy", 5, "5")
 	send(t, publisher, "md.trades.first", 71, "71")
+	send(t, publisher, "md.candles.NEW", 31, "31")
 
 	// Streams without subscribers are told when the wait for peers ends.
 	eventually(t, "the wait to end", func() bool { return count(feed.hub.metrics.Gaps.WithLabelValues("feed_outage")) > 0 })
@@ -157,7 +162,9 @@ func TestAPeerRepairsAShortOutage(t *testing.T) {
 	}
 	ticker.expect(t, "ack0 1 2 3 4")
 	depth.expect(t, "ack0 1 3")
-	feed.Reach([]Cursor{{trades("unwatched"), 1}})
+	wildcard.expect(t, "ack0 30 31")
+	feed.Reach([]Cursor{{trades("unwatched"), 1}, {market("ticker", "unwatched"), 0}})
+	subscribe(feed.hub, market("ticker", "unwatched"), Terms{}).expect(t, "9 ack9")
 	subscribe(feed.hub, trades("unwatched"), since(1)).expect(t, "2 ack2")
 }
 
@@ -173,6 +180,9 @@ func TestAReplicaWithNoPeerTellsOfAnOutage(t *testing.T) {
 	s.expect(t, "ack0 1 gap")
 	cable.Mend()
 	s.expect(t, "ack0 1 gap gap")
+	before := feed.hub.repairs.answered.Load()
+	feed.Reach([]Cursor{{trades("A"), 1}})
+	eventually(t, "NATS to say that there is no peer", func() bool { return feed.hub.repairs.answered.Load() > before })
 	send(t, publisher, "md.trades.A", 5, "5")
 	s.expect(t, "ack0 1 gap gap gap 5")
 }

@@ -143,6 +143,7 @@ func (h *Hub) countGap(cause gapCause) { h.metrics.Gaps.WithLabelValues(string(c
 // suspectAll records that any stream may have missed messages. With publishers'
 // numbers it tells nobody yet. Everything ingested before must have been drained.
 func (h *Hub) suspectAll(cause gapCause) {
+	h.outages.Add(1)
 	h.eachStream(func(st *stream) {
 		if h.publisherSeq {
 			st.order.Suspect(h.replicated && len(st.views) > 0 && !st.broken)

@@ -50,6 +50,8 @@ type Hub struct {
 	replays   replayBudgets
 	janitor   janitor
 	memory    memory
+	// outages counts the times that any stream may have missed messages.
+	outages atomic.Uint32
 	// lastOutage is when the feed last came back, on the hub's clock, or 0.
 	lastOutage atomic.Int64
 

@@ -2,6 +2,7 @@ package fanout
 
 import (
 	"slices"
+	"time"
 
 	"github.com/wsbroker/wsbroker/frames"
 )
@@ -16,6 +17,8 @@ type join struct {
 	wildcard *Wildcard
 	// and behind when a slow socket needs the value afresh.
 	behind *subscription
+	// newMarket is set when a wildcard joins just before the stream's next message.
+	newMarket bool
 
 	// Set between attempts, while a snapshot is encoded.
 	waitingOn *view
@@ -74,7 +77,9 @@ func (r *Receiver) attempt(j *join) (done bool) {
 		return false
 	}
 
-	if sub == nil {
+	held := sub != nil
+	if !held {
+		o.lost = o.lost || j.newMarket && j.wildcard.mayHaveMissed(st)
 		sub = &subscription{receiver: r, notices: st.notices}
 		r.subscriptions = slices.Insert(r.subscriptions, place, sub)
 		hub.metrics.Subscriptions.Inc()
@@ -84,7 +89,9 @@ func (r *Receiver) attempt(j *join) (done bool) {
 		sub.move(v, j.form)
 	}
 	if !keepsPlace {
-		r.open(sub, o, j)
+		if cost := r.open(sub, o, j); j.behind == nil && (cost > minJoinCost || j.wildcard != nil) {
+			hub.replays.charge(*r.account.Load(), cost, held, sh.now)
+		}
 	}
 	if j.wildcard != nil {
 		sub.wildcard = j.wildcard
@@ -94,12 +101,16 @@ func (r *Receiver) attempt(j *join) (done bool) {
 		joinedAt, tail = v.snapshot.seq, v.snapshot.tail
 	}
 	if j.answer != nil {
-		sub.named = true
+		sub.setNamed(true)
 		r.sink.Put(j.answer.Joined(sub.name(), v.choice, joinedAt))
 	}
 	r.replay(sub, tail)
 	st.watched = true
-	st.wantValue(*r.account.Load(), 0)
+	refillDelay := time.Duration(0)
+	if j.newMarket {
+		refillDelay = reorderWait // the message that is about to be applied may be the value
+	}
+	st.wantValue(*r.account.Load(), refillDelay)
 	return true
 }
 
@@ -142,8 +153,8 @@ func (sub *subscription) move(v *view, f form) {
 	sub.attach(v, f)
 }
 
-// open queues what comes before live events, and charges it to the account.
-func (r *Receiver) open(sub *subscription, o opening, j *join) {
+// open queues what comes before the ack, and returns its cost in bytes.
+func (r *Receiver) open(sub *subscription, o opening, j *join) (cost int) {
 	hub, v, st := r.sweeper.hub, sub.lane.view, sub.stream()
 	if o.lost {
 		hub.countGap(gapStaleCursor)
@@ -154,16 +165,13 @@ func (r *Receiver) open(sub *subscription, o opening, j *join) {
 	}
 	sub.firstID, sub.last, sub.notices, sub.expectsStart = sub.lane.cut(), o.seq, st.notices, o.expectsStart
 
-	cost := minJoinCost
+	cost = minJoinCost
 	if o.snapshot {
 		frame := v.snapshot.frame(j.form, st.key, st.prefix)
 		r.sink.Put(frame)
 		cost = len(frame) + v.snapshot.tailBytes
 	}
-	cost += r.replay(sub, o.runs)
-	if j.behind == nil && (cost > minJoinCost || j.wildcard != nil) {
-		hub.replays.charge(*r.account.Load(), cost, st.shard.now)
-	}
+	return cost + r.replay(sub, o.runs)
 }
 
 // replay queues frames that the view has already sent, and returns their size. It does not compress, which would be work for each subscriber.

@@ -32,7 +32,7 @@ type link struct {
 	ctx      context.Context // ends, with the cause, when the link fails
 	fail     context.CancelCauseFunc
 	lameDuck chan struct{}
-	// repairInbox is where peers send what they were asked for.
+	// repairInbox is the prefix under which peers send what they were asked for.
 	repairInbox string
 
 	subscriptions atomic.Pointer[[]*nats.Subscription]

@@ -8,6 +8,8 @@ import (
 const (
 	// streamOverhead is a stream's own memory, with its share of the shard's maps.
 	streamOverhead = int(unsafe.Sizeof(stream{})) + 112
+	// viewOverhead is a view with one subscriber.
+	viewOverhead = int(unsafe.Sizeof(view{})+unsafe.Sizeof(lane{})+unsafe.Sizeof(subscription{})) + 64
 	// maxBacklog bounds the messages that wait for the shards and the sweepers. Past it the feed stops reading.
 	maxBacklog = 8 << 20
 	// maxHeldBack bounds the messages that wait, in all streams, for a lower number.
@@ -34,8 +36,8 @@ func (st *stream) measure() {
 	for _, v := range st.views {
 		size += v.size()
 	}
-	if vacant { // otherwise it is part of the cost of a subscription
-		size += st.overhead()
+	if st.named == 0 && !st.removed { // otherwise it is part of the cost of a subscription
+		size += st.overhead() + len(st.views)*viewOverhead
 	}
 	if size != st.size {
 		if h.memory.bytes.Add(int64(size-st.size)) > int64(h.limits.Bytes) && size > st.size {

@@ -93,6 +93,13 @@ func (r *Receiver) find(key Key) (*subscription, int) {
 	return r.subscriptions[i], i
 }
 
+func (r *Receiver) holds(key Key) bool {
+	r.sweeper.mu.Lock()
+	defer r.sweeper.mu.Unlock()
+	sub, _ := r.find(key)
+	return sub != nil
+}
+
 // Join subscribes to a stream, in place of any view of it that is held. It queues the
 // replay or the value, then the ack. Live events follow with nothing missed or repeated.
 func (r *Receiver) Join(key Key, terms Terms, answer frames.Answer) {
@@ -110,7 +117,12 @@ func (r *Receiver) Leave(key Key) {
 		r.end(sub)
 		r.subscriptions = slices.Delete(r.subscriptions, i, i+1)
 	default:
-		sub.named, covering = false, sub.wildcard
+		st := sub.stream()
+		st.shard.lock()
+		sub.setNamed(false)
+		st.measure()
+		st.shard.mu.Unlock()
+		covering = sub.wildcard
 	}
 	r.sweeper.mu.Unlock()
 	if covering != nil {
@@ -141,13 +153,35 @@ func (r *Receiver) end(sub *subscription) {
 	st := sub.stream()
 	st.shard.lock()
 	defer st.shard.mu.Unlock()
-	sub.stopLagging()
-	sub.detach()
-	st.measure()
-	r.sweeper.hub.metrics.Subscriptions.Dec()
+	sub.end()
 }
 
-// attach needs sweeper.mu and shard.mu, as detach does.
+// end needs sweeper.mu and shard.mu, as does everything below.
+func (sub *subscription) end() {
+	st := sub.stream()
+	sub.stopLagging()
+	sub.setNamed(false)
+	sub.detach()
+	st.measure()
+	st.shard.hub.metrics.Subscriptions.Dec()
+}
+
+func (sub *subscription) setNamed(named bool) {
+	switch st := sub.stream(); {
+	case named && !sub.named:
+		st.named++
+	case !named && sub.named:
+		st.named--
+	}
+	sub.named = named
+}
+
+// upToDate reports whether the socket has been given everything that its view has to send.
+func (sub *subscription) upToDate() bool {
+	v, st := sub.lane.view, sub.stream()
+	return !sub.lagging && v.timer == nil && sub.notices == st.notices && (sub.last == st.cursor() || st.channel.shape != nil && sub.last == v.seq)
+}
+
 func (sub *subscription) attach(v *view, f form) {
 	s := sub.receiver.sweeper
 	i := slices.IndexFunc(v.lanes, func(l *lane) bool { return l.sweeper == s && l.form == f })

@@ -15,6 +15,8 @@ import (
 const (
 	firstRefillBackoff = 500 * time.Millisecond
 	maxRefillBackoff   = 30 * time.Second
+	// minRefillSpacing holds however often a stream's subscribers come and go, or its value is lost.
+	minRefillSpacing = 250 * time.Millisecond
 	// Requests a second, for the process and for an account. Each may burst to twice that.
 	refillRate, accountRefillRate = 500, 50
 )
@@ -24,40 +26,68 @@ type refills struct {
 	wake chan struct{}
 
 	mu       sync.Mutex
-	wanted   map[*stream]*refill
+	byStream map[Key]*refill
 	queue    refillQueue
 	accounts map[string]*rate.Limiter
 }
 
 type refill struct {
-	key     Key
-	account string
-	due     time.Time
-	backoff time.Duration // 0 until it is first sent
-	index   int
+	key         Key
+	account     string
+	due, sentAt time.Time
+	backoff     time.Duration // 0 until it is first sent
+	cancelled   bool
+	index       int // in the queue
 }
 
 func (r *refills) init() {
-	r.wake, r.wanted, r.accounts = make(chan struct{}, 1), make(map[*stream]*refill), make(map[string]*rate.Limiter)
+	r.wake, r.byStream, r.accounts = make(chan struct{}, 1), make(map[Key]*refill), make(map[string]*rate.Limiter)
 }
 
-func (r *refills) want(st *stream, account string, delay time.Duration) {
+func (r *refills) want(key Key, account string, delay time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if pending := r.wanted[st]; pending != nil {
-		pending.account = account // so that an account which has spent its rate holds nobody else up
-		return
+	due := time.Now().Add(delay)
+	switch pending := r.byStream[key]; {
+	case pending == nil:
+		r.byStream[key] = &refill{key: key, account: account, due: due}
+		heap.Push(&r.queue, r.byStream[key])
+	case pending.cancelled:
+		pending.cancelled, pending.account = false, account
+		if due.After(pending.due) {
+			pending.due = due
+			heap.Fix(&r.queue, pending.index)
+		}
+	case r.allowance(account) > r.allowance(pending.account):
+		pending.account = account // an account that has spent its rate must not hold up another
 	}
-	r.wanted[st] = &refill{key: st.key, account: account, due: time.Now().Add(delay)}
-	heap.Push(&r.queue, r.wanted[st])
 	signal(r.wake)
 }
 
-func (r *refills) cancel(st *stream) {
+// allowance is how many requests an account may cause now. It needs mu.
+func (r *refills) allowance(account string) float64 {
+	if limiter := r.accounts[account]; limiter != nil {
+		return limiter.Tokens()
+	}
+	return 2 * accountRefillRate
+}
+
+// cancel keeps a request that was just sent in the queue, so that the next cannot follow at once.
+func (r *refills) cancel(key Key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	heap.Remove(&r.queue, r.wanted[st].index)
-	delete(r.wanted, st)
+	pending := r.byStream[key]
+	if next := pending.sentAt.Add(minRefillSpacing); next.After(time.Now()) {
+		pending.cancelled, pending.due, pending.backoff = true, next, 0
+		heap.Fix(&r.queue, pending.index)
+	} else {
+		r.remove(pending)
+	}
+}
+
+func (r *refills) remove(pending *refill) {
+	heap.Remove(&r.queue, pending.index)
+	delete(r.byStream, pending.key)
 }
 
 // restart makes every request due, for a link that is new.
@@ -82,6 +112,10 @@ func (r *refills) next(now time.Time) (key Key, wait time.Duration) {
 	if first.due.After(now) {
 		return key, first.due.Sub(now)
 	}
+	if first.cancelled {
+		r.remove(first)
+		return key, time.Nanosecond
+	}
 	defer heap.Fix(&r.queue, 0)
 	if first.account != "" {
 		if r.accounts[first.account] == nil {
@@ -93,7 +127,7 @@ func (r *refills) next(now time.Time) (key Key, wait time.Duration) {
 		}
 	}
 	first.backoff = min(max(firstRefillBackoff, 2*first.backoff), maxRefillBackoff)
-	first.due = now.Add(first.backoff)
+	first.sentAt, first.due = now, now.Add(first.backoff)
 	return first.key, 0
 }
 

@@ -6,7 +6,10 @@ import (
 	"encoding/gob"
 	"errors"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,6 +19,9 @@ import (
 
 // A replica that has missed numbers asks every peer, and takes their answers
 // as it takes the feed. Its sequencers drop what comes twice.
+//
+// Questions go out in numbered rounds. A round's last page has that number at the end of its reply
+// subject. An empty reply there, from a peer that has finished or from NATS if there is no peer, ends the round.
 
 const (
 	repairVersion      = 1
@@ -33,7 +39,7 @@ type repairPage struct {
 }
 
 // A repairQuestion asks for the events after one number, and up to another. If Through
-// is 0, it asks for all, and for the peer's word that there are no more.
+// is 0, it asks for all, and for a Vouch that there are no more.
 type repairQuestion struct {
 	Key            Key
 	After, Through uint64
@@ -41,7 +47,7 @@ type repairQuestion struct {
 	Outage time.Duration
 }
 
-// A repairItem is an event, or with Start or Vouch a word on the stream's first or newest number.
+// A repairItem is an event. With Start it only gives the stream's first number, and with Vouch its newest.
 type repairItem struct {
 	Key          Key
 	Seq          uint64
@@ -53,27 +59,33 @@ type repairItem struct {
 // repairs is the questions that have not yet been sent.
 type repairs struct {
 	wake chan struct{}
+	// answered is the last round that has ended.
+	answered atomic.Uint64
 
 	mu      sync.Mutex
 	unasked []repairQuestion
+	rounds  uint64 // taken so far
 }
 
 func (r *repairs) init() { r.wake = make(chan struct{}, 1) }
 
-func (r *repairs) ask(q repairQuestion) {
+// ask returns the round that the question will be in.
+func (r *repairs) ask(q repairQuestion) (round uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.unasked) < maxUnaskedRepairs { // past that, it is a gap
 		r.unasked = append(r.unasked, q)
 	}
 	signal(r.wake)
+	return r.rounds + 1
 }
 
-func (r *repairs) take() (questions []repairQuestion) {
+func (r *repairs) take() (questions []repairQuestion, round uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	questions, r.unasked = r.unasked, nil
-	return questions
+	r.rounds++
+	return questions, r.rounds
 }
 
 // askAboutSuspects covers the streams that have subscribers. The others are asked about when a cursor or a jump needs it.
@@ -96,9 +108,15 @@ func (f *Feed) askForRepairs(ctx context.Context) {
 		if l == nil {
 			continue // a new link wakes this
 		}
-		for questions := range slices.Chunk(f.hub.repairs.take(), questionsPerPage) {
+		questions, round := f.hub.repairs.take()
+		left := len(questions)
+		for page := range slices.Chunk(questions, questionsPerPage) {
+			reply := l.repairInbox + "0"
+			if left -= len(page); left == 0 {
+				reply = l.repairInbox + strconv.FormatUint(round, 10)
+			}
 			// A question that is not sent ends as a gap.
-			_ = l.nc.PublishRequest(peers.Subject(f.network, "repair"), l.repairInbox, encodePage(repairPage{Questions: questions}))
+			_ = l.nc.PublishRequest(peers.Subject(f.network, "repair"), reply, encodePage(repairPage{Questions: page}))
 		}
 	}
 }
@@ -108,8 +126,8 @@ func (f *Feed) servePeers(l *link) error {
 	if !f.hub.replicated {
 		return nil
 	}
-	l.repairInbox = l.nc.NewInbox()
-	_, answersErr := l.nc.Subscribe(l.repairInbox, f.takeRepairs)
+	l.repairInbox = l.nc.NewInbox() + "."
+	_, answersErr := l.nc.Subscribe(l.repairInbox+"*", f.takeRepairs)
 	_, questionsErr := l.nc.Subscribe(peers.Subject(f.network, "repair"), func(msg *nats.Msg) {
 		select {
 		case f.questions <- msg: // not answered here, since catchUp waits for handlers
@@ -120,6 +138,11 @@ func (f *Feed) servePeers(l *link) error {
 }
 
 func (f *Feed) takeRepairs(msg *nats.Msg) {
+	if len(msg.Data) == 0 {
+		round, _ := strconv.ParseUint(msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:], 10, 64)
+		f.hub.repairs.answered.Store(max(round, f.hub.repairs.answered.Load()))
+		return
+	}
 	for _, item := range decodePage(msg.Data).Items {
 		a := arrival{key: item.Key, channel: f.hub.channel(item.Key.Channel), data: item.Payload, seq: item.Seq, sum: item.Sum}
 		switch {
@@ -177,6 +200,7 @@ func (f *Feed) answer(l *link, asked *nats.Msg) {
 		}
 	}
 	send()
+	_ = l.nc.Publish(asked.Reply, nil)
 }
 
 func (h *Hub) repairItems(q repairQuestion, linkAge time.Duration) (items []repairItem) {
@@ -231,42 +255,3 @@ func decodePage(data []byte) (page repairPage) {
 	}
 	return page
 }
-
-// A Cursor is a client's place in a stream.
-type Cursor struct {
-	Key Key
-	Seq uint64
-}
-
-// Reach gives the hub a moment to catch up with cursors from a replica that is ahead of it,
-// and to hear from a peer about streams that are still suspect. Those that it cannot reach get out_of_sync.
-func (f *Feed) Reach(cursors []Cursor) {
-	h, l := f.hub, f.link.Load()
-	if l == nil || !h.replicated {
-		return
-	}
-	var ahead bool
-	var doubtful []Key
-	for _, c := range cursors {
-		h.withStream(c.Key, func(st *stream) {
-			ahead = ahead || c.Seq > 0 && (st == nil || c.Seq > st.head)
-			if st != nil && st.order.Suspected() {
-				h.repairs.ask(repairQuestion{Key: c.Key, After: st.order.Newest(), Outage: h.limits.Age})
-			}
-			if st != nil && st.inDoubt() {
-				doubtful = append(doubtful, c.Key)
-			}
-		})
-	}
-	if ahead {
-		_ = l.catchUp()
-	}
-	for deadline := h.now() + repairWait; len(doubtful) > 0 && h.now() < deadline && pause(l.ctx, 5*time.Millisecond); {
-		doubtful = slices.DeleteFunc(doubtful, func(key Key) (cleared bool) {
-			h.withStream(key, func(st *stream) { cleared = st == nil || !st.inDoubt() })
-			return cleared
-		})
-	}
-}
-
-func (st *stream) inDoubt() bool { return st.order.Suspected() || st.order.Waiting() }

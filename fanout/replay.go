@@ -7,48 +7,63 @@ import (
 	"time"
 )
 
-const (
-	// minJoinCost is what a wildcard pays for each market, since one frame can join thousands.
-	minJoinCost = 128
-	// ordinaryEvent is the size of a frame by which the burst is reckoned.
-	ordinaryEvent = 320
-)
+// minJoinCost is what a wildcard pays for each market, since one frame can join thousands.
+const minJoinCost = 128
 
 // replayBudgets meters each account's replays and snapshots. They are charged
 // once their size is known, and the next waits until the debt is within the burst.
 type replayBudgets struct {
 	rate atomic.Int64 // bytes a second
 
-	mu sync.Mutex
-	// paidAt is when each account's debt will have run down to nothing.
-	paidAt map[string]time.Duration
+	mu    sync.Mutex
+	debts map[string]replayDebt // by account
+}
+
+// A replayDebt says when what an account has been sent will have been paid for.
+type replayDebt struct {
+	// repeats is the part for streams that the socket already held.
+	all, repeats time.Duration
+	// largest is the size of the largest replay in it.
+	largest int
 }
 
 func (b *replayBudgets) duration(bytes int) time.Duration {
 	return time.Duration(float64(bytes) / float64(max(1, b.rate.Load())) * float64(time.Second))
 }
 
-func (b *replayBudgets) charge(account string, bytes int, now time.Duration) {
+func (b *replayBudgets) charge(account string, bytes int, repeat bool, now time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.paidAt == nil {
-		b.paidAt = make(map[string]time.Duration)
+	if b.debts == nil {
+		b.debts = make(map[string]replayDebt)
 	}
-	b.paidAt[account] = max(b.paidAt[account], now) + b.duration(bytes)
+	debt := b.debts[account]
+	debt.all, debt.largest = max(debt.all, now)+b.duration(bytes), max(debt.largest, bytes)
+	if repeat {
+		debt.repeats = max(debt.repeats, now) + b.duration(bytes)
+	}
+	b.debts[account] = debt
 }
 
 func (b *replayBudgets) forgetPaid(now time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	maps.DeleteFunc(b.paidAt, func(_ string, paidAt time.Duration) bool { return paidAt <= now })
+	maps.DeleteFunc(b.debts, func(_ string, debt replayDebt) bool { return debt.all <= now })
 }
 
-// ReplayWait says how long the account must wait before its next replay or
-// snapshot. Its burst is a second's worth, or a full history for each subscription of its ceiling.
-func (r *Receiver) ReplayWait(ceiling int) time.Duration {
+// ReplayWait says how long the account must wait before its next replay or snapshot of a stream.
+// The burst is one for each subscription of the ceiling, so that a client can restore them all.
+// Subscribing again to a stream that is held restores nothing, and has a burst of one second.
+func (r *Receiver) ReplayWait(key Key, ceiling int) time.Duration {
 	h := r.sweeper.hub
-	burst := min(ceiling*h.limits.Events*ordinaryEvent, int(h.limits.Bytes))
 	h.replays.mu.Lock()
-	defer h.replays.mu.Unlock()
-	return max(0, h.replays.paidAt[*r.account.Load()]-h.now()-max(time.Second, h.replays.duration(burst)))
+	debt := h.replays.debts[*r.account.Load()]
+	h.replays.mu.Unlock()
+
+	burst := h.replays.duration(min(ceiling*debt.largest, int(h.limits.Bytes)))
+	turn, now := debt.all-max(time.Second, burst), h.now()
+	if repeatTurn := debt.repeats - time.Second; repeatTurn > max(turn, now) && r.holds(key) {
+		turn = repeatTurn
+	}
+	return max(0, turn-now)
 }

@@ -197,21 +197,16 @@ func (c *channel) read(payload []byte) (body, error) {
 	return body{payload, parsed}, err
 }
 
-// publishedStream finds or makes a stream. It lets go of mu to bring a new one to its wildcards.
+// publishedStream finds or makes the stream of a message. It may let go of mu meanwhile.
 func (sh *shard) publishedStream(key Key) *stream {
 	for {
 		st := sh.stream(key)
-		if st.published {
+		if st.published && !st.shedding.Load() {
 			return st
 		}
 		st.markPublished()
-		if watchers := sh.hub.wildcards.covering(key); len(watchers) > 0 {
-			sh.mu.Unlock()
-			for _, w := range watchers {
-				w.Join(key)
-			}
-			sh.mu.Lock()
-		}
+		st.shedding.Store(false)
+		st.bringWildcards()
 	}
 }
 

@@ -3,6 +3,7 @@ package fanout
 import (
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/wsbroker/wsbroker/frames"
@@ -42,6 +43,11 @@ type stream struct {
 	rate   float32
 	// notices counts the times that subscribers have been sent out_of_sync.
 	notices uint32
+
+	// named counts the subscriptions that name it, and so are not only a wildcard's.
+	named int32
+	// shedding is set while wildcards are let go of it. Its next message brings them back.
+	shedding atomic.Bool
 
 	// What the hub's memory has been charged for.
 	size, heldBytes int
@@ -224,18 +230,18 @@ func (st *stream) trust(quiet bool) {
 // sound reports whether a subscriber can be given the stream's value.
 func (st *stream) sound() bool { return !st.stale && st.kind.holdsValue(st) }
 
-// reviewRefill asks for a value while someone waits for one. A value that was only evicted is asked for by the next to join.
+// reviewRefill stops asking for a value once there is one, or nobody waits for it.
 func (st *stream) reviewRefill() {
 	if st.refilling && (len(st.views) == 0 || st.sound()) {
 		st.refilling = false
-		st.shard.hub.refills.cancel(st)
+		st.shard.hub.refills.cancel(st.key)
 	}
 }
 
-// wantValue charges the request to an account, if that is not empty.
+// wantValue asks the publisher for a value that subscribers lack. The request counts against the account, unless that is empty.
 func (st *stream) wantValue(account string, delay time.Duration) {
 	if len(st.views) > 0 && st.kind.hasValue() && !st.sound() && st.channel.carries(st.key) {
 		st.refilling = true
-		st.shard.hub.refills.want(st, account, delay)
+		st.shard.hub.refills.want(st.key, account, delay)
 	}
 }

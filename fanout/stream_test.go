@@ -178,12 +178,30 @@ func TestAReplayWaitsOnceTheBurstIsSpent(t *testing.T) {
 		hub.publish(trades("A"), 1, `"`+strings.Repeat("x", 512<<10)+`"`)
 		hub.drain()
 		r, began := hub.NewReceiver(discard{}, "alice"), time.Now()
-		for range 23 {
-			time.Sleep(r.ReplayWait(1))
+		const ceiling = 20
+		resume := func(r *Receiver) {
+			time.Sleep(r.ReplayWait(trades("A"), ceiling))
 			r.Join(trades("A"), since(0), frames.Answer{})
 		}
-		if took := time.Since(began).Round(time.Second); took != 10*time.Second || hub.NewReceiver(discard{}, "bob").ReplayWait(1) != 0 {
-			t.Errorf("11 MiB, with a burst of one, took %v", took)
+		for range 24 {
+			resume(r)
+		}
+		if took := time.Since(began).Round(time.Second); took != 10*time.Second {
+			t.Errorf("11 MiB of repeats, with a burst of one, took %v", took)
+		}
+
+		began = time.Now()
+		for range ceiling {
+			resume(hub.NewReceiver(discard{}, "bob"))
+		}
+		if took := time.Since(began); took != 0 {
+			t.Errorf("restoring a ceiling took %v", took)
+		}
+		for range 9 {
+			resume(hub.NewReceiver(discard{}, "bob"))
+		}
+		if took := time.Since(began).Round(time.Second); took != 4*time.Second {
+			t.Errorf("4 MiB past the burst took %v", took)
 		}
 	})
 }
@@ -219,6 +237,41 @@ func TestRefillsAreCoalescedBackedOffAndBoundedForAnAccount(t *testing.T) {
 			t.Errorf("asked for %d streams, and for B %d times", len(got), got["B"])
 		}
 	})
+}
+
+func TestComingAndGoingDoesNotHurryRefills(t *testing.T) {
+	inBubble(t, publishers, func(t *testing.T, hub *Hub) {
+		requests := 0
+		for range 100 {
+			s := subscribe(hub, market("ticker", "A"), Terms{})
+			if _, wait := hub.refills.next(time.Now()); wait == 0 {
+				requests++
+			}
+			s.receiver.Close()
+			time.Sleep(10 * time.Millisecond)
+		}
+		if hub.refills.next(time.Now()); requests != 4 || len(hub.refills.byStream) != 0 {
+			t.Errorf("%d requests in a second, and %d still queued", requests, len(hub.refills.byStream))
+		}
+	})
+}
+
+func TestAnAccountThatHasSpentItsRefillsHoldsUpNoOther(t *testing.T) {
+	var r refills
+	r.init()
+	for i := range 2 * accountRefillRate {
+		r.want(market("ticker", fmt.Sprint(i)), "mallory", 0)
+	}
+	for range 2 * accountRefillRate {
+		r.next(time.Now())
+	}
+	r.accounts["mallory"].SetLimit(0)
+	for _, account := range []string{"mallory", "alice", "mallory"} {
+		r.want(market("ticker", "A"), account, 0)
+	}
+	if payer := r.byStream[market("ticker", "A")].account; payer != "alice" {
+		t.Errorf("it waits for %s", payer)
+	}
 }
 
 func TestNoSocketIsFavouredByWhenItJoined(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/wsbroker/wsbroker/fanout"
 	"github.com/wsbroker/wsbroker/frames"
+	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
 // A subscribe is a request that has been allowed, reserved for and paid for.
@@ -42,9 +43,9 @@ func (s *Set) Subscribe(request frames.Request, rules Rules) *frames.Error {
 			return refusal
 		}
 	}
-	s.feed.Reach(sub.cursors(keys))
+	s.feed.Reach(sub.cursors(sub.withMarketsOfSince(keys), rules))
 	for _, key := range keys {
-		if !sub.awaitTurn(rules) {
+		if !sub.awaitTurn(key, sub.drawsOnHistory(key, rules), rules) {
 			break
 		}
 		w, markets, refusal := sub.join(key)
@@ -92,30 +93,43 @@ func (sub *subscribe) cursor(key fanout.Key) *uint64 {
 	return sub.since.For(cmp.Or(key.Market, key.Account))
 }
 
-func (sub *subscribe) cursors(keys []fanout.Key) (cursors []fanout.Cursor) {
+// drawsOnHistory reports whether a join asks for more than live events: a replay, a value or a snapshot.
+func (sub *subscribe) drawsOnHistory(key fanout.Key, rules Rules) bool {
+	return rules.Policy.Channels[key.Channel].Kind != policy.Events || sub.terms.Last > 0 || sub.cursor(key) != nil
+}
+
+// withMarketsOfSince adds the markets that a wildcard resumes, which this replica may not have heard of yet.
+func (sub *subscribe) withMarketsOfSince(keys []fanout.Key) []fanout.Key {
+	i := slices.IndexFunc(keys, func(key fanout.Key) bool { return key.Market == frames.Every })
+	if i < 0 {
+		return keys
+	}
+	key, keys := keys[i], slices.Clone(keys)
+	for _, key.Market = range sub.since.Names() {
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+// cursors lists the streams whose history is drawn on, at 0 if the request has no cursor for one.
+func (sub *subscribe) cursors(keys []fanout.Key, rules Rules) (cursors []fanout.Cursor) {
 	for _, key := range keys {
-		markets := []string{key.Market}
-		if key.Market == frames.Every {
-			markets = sub.since.Names()
-		}
-		for _, key.Market = range markets {
-			if cursor := sub.cursor(key); cursor != nil {
-				cursors = append(cursors, fanout.Cursor{Key: key, Seq: *cursor})
-			}
+		if sub.drawsOnHistory(key, rules) {
+			cursors = append(cursors, fanout.Cursor{Key: key, Seq: *cmp.Or(sub.cursor(key), new(uint64))})
 		}
 	}
 	return cursors
 }
 
-// awaitTurn comes before each stream, since a replay keeps its history alive until it
-// is sent, and a batch must not queue them all. It reports false if the socket is closing.
-func (sub *subscribe) awaitTurn(rules Rules) bool {
+// awaitTurn waits for room on the socket and, if the join is metered, for the account's replay rate. It comes before each
+// stream, since a replay keeps its history alive until it is sent. It reports false if the socket is closing.
+func (sub *subscribe) awaitTurn(key fanout.Key, metered bool, rules Rules) bool {
 	for {
 		if sub.socket.Crowded() && !sub.socket.AwaitRoom() {
 			return false
 		}
-		wait := sub.set.receiver.ReplayWait(rules.socketCeiling())
-		if wait == 0 {
+		wait := sub.set.receiver.ReplayWait(key, rules.socketCeiling())
+		if wait == 0 || !metered {
 			return true
 		}
 		sub.set.sink.Flush()
@@ -165,8 +179,9 @@ func (sub *subscribe) join(key fanout.Key) (w *fanout.Wildcard, markets []fanout
 }
 
 func (sub *subscribe) joinMarkets(key fanout.Key, w *fanout.Wildcard, markets []fanout.Key, rules Rules) {
+	sub.set.feed.Reach(sub.cursors(markets, rules))
 	for _, market := range markets {
-		if !sub.awaitTurn(rules) {
+		if !sub.awaitTurn(market, true, rules) {
 			return
 		}
 		w.Join(market)

@@ -126,6 +126,10 @@ func TestAWildcardCoversOnlyListedMarkets(t *testing.T) {
 	publish(b, "md.trades.UNLISTED", 1)
 	publish(b, "md.trades.A", 1)
 	expect(t, s, event("trades", "A", 1))
+
+	b.Reload(venue + "markets: [A, UNLISTED]")
+	publish(b, "md.trades.UNLISTED", 2)
+	expect(t, s, event("trades", "UNLISTED", 2))
 }
 
 func TestAChannelThatChangesItsKindIsAGap(t *testing.T) {

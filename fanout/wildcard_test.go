@@ -1,0 +1,85 @@
+package fanout
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/wsbroker/wsbroker/frames"
+)
+
+// watch subscribes to every market of a channel.
+func watch(hub *Hub, channel string, terms Terms) *tape {
+	sink := newTape(hub)
+	w, keys := sink.receiver.Watch(market(channel, frames.Every), terms, frames.Cursors{}, func(string) bool { return true })
+	for _, key := range keys {
+		w.Join(key)
+	}
+	w.Ack(frames.Answer{})
+	return sink
+}
+
+func TestAWildcardIsToldOfAMarketThatBeganInAnOutage(t *testing.T) {
+	inBubble(t, publishers, func(t *testing.T, hub *Hub) {
+		s := watch(hub, "trades", Terms{})
+		hub.outage()
+		hub.publishAll(trades("whole"), 1)
+		hub.publishAll(trades("cut"), 4)
+		s.expect(t, "ack0 1 gap 4")
+	})
+	inBubble(t, "", func(t *testing.T, hub *Hub) {
+		before := watch(hub, "trades", Terms{})
+		hub.outage()
+		after := watch(hub, "trades", Terms{})
+		hub.publishAll(trades("A"), 1)
+		seq := after.read()[1].Seq
+		before.expect(t, fmt.Sprint("ack0 gap ", seq))
+		after.expect(t, fmt.Sprint("ack0 ", seq))
+	})
+}
+
+func TestAWildcardAsksForNoValueThatItIsAboutToGet(t *testing.T) {
+	inBubble(t, publishers, func(t *testing.T, hub *Hub) {
+		s := watch(hub, "ticker", Terms{})
+		hub.withStream(market("ticker", "A"), func(*stream) { hub.shardOf(market("ticker", "A")).publishedStream(market("ticker", "A")) })
+		if key, wait := hub.refills.next(time.Now()); wait == 0 {
+			t.Errorf("asked for %v", key)
+		}
+		hub.publishAll(market("ticker", "A"), 1)
+		s.expect(t, "ack0 1")
+	})
+}
+
+func TestAWildcardKeepsNoMoreMarketsThanMemoryAllows(t *testing.T) {
+	for _, channel := range []string{"trades", "ticker"} {
+		inBubble(t, publishers+"history: {bytes: 1MiB}", func(t *testing.T, hub *Hub) {
+			const markets = 5000
+			s, named := watch(hub, channel, Terms{}), subscribe(hub, market(channel, "1"), Terms{})
+			for i := range markets {
+				if hub.publish(market(channel, fmt.Sprint(i)), 1, "1"); i%100 == 0 {
+					time.Sleep(10 * time.Millisecond)
+				}
+			}
+			synctest.Wait()
+			if streams := hub.memory.streams.Load(); streams > markets/3 || hub.memory.bytes.Load() > 1<<20 {
+				t.Fatalf("%d streams are kept, in %d bytes", streams, hub.memory.bytes.Load())
+			}
+			events := 0
+			for _, frame := range s.read() {
+				if frame.Op == frames.OpEvent {
+					events++
+				}
+			}
+			if events != markets {
+				t.Errorf("%d events came", events)
+			}
+
+			s.all = nil
+			hub.publishAll(market(channel, "0"), 3)
+			hub.publishAll(market(channel, "1"), 2)
+			s.expect(t, "gap 3 2")
+			named.expect(t, "ack0 1 2")
+		})
+	}
+}

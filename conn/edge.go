@@ -99,7 +99,7 @@ func (e *Edge) Configure(cfg *config.Config) {
 	})
 	limit := cfg.Sockets.Max
 	if limit == 0 {
-		limit = descriptorLimit() - spareDescriptors()
+		limit = currentDescriptors().sockets()
 	}
 	e.metrics.SocketsMax.Set(float64(limit))
 	e.sessions.setLimit(limit)

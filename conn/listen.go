@@ -35,15 +35,6 @@ func (e *Edge) peer(ip netip.Addr) transport.Peer {
 	return transport.Peer{Bucket: address.bucket(), Limit: max(maxPendingPerIP, int(address.SocketCap(cfg)))}
 }
 
-// pendingLimit lends out the descriptors that sockets are not using, but for half of the spare ones.
 func (e *Edge) pendingLimit() int {
-	spare := spareDescriptors()
-	unused := descriptorLimit() - spare/2 - e.sessions.reserved() - int(e.lingering.Load())
-	return min(max(unused, spare/4), maxPending)
-}
-
-// spareDescriptors is what sockets leave, by default, for listeners, NATS, files, and connections that have not upgraded.
-func spareDescriptors() int {
-	limit := descriptorLimit()
-	return min(limit/4, max(256, limit/50))
+	return min(currentDescriptors().pending(e.sessions.reserved()+int(e.lingering.Load())), maxPending)
 }

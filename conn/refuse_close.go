@@ -21,7 +21,7 @@ func (e *Edge) refuseByClose(w http.ResponseWriter, r *http.Request, refusal *fr
 		return false
 	}
 	// Each holds a descriptor until its client hangs up.
-	if int(e.lingering.Add(1)) > spareDescriptors()/4 {
+	if int(e.lingering.Add(1)) > currentDescriptors().lingering() {
 		e.lingering.Add(-1)
 		return false
 	}

@@ -44,6 +44,9 @@ const (
 // ModeVariable is the environment variable by which the tests run on each Mode.
 const ModeVariable = "TEST_TRANSPORT"
 
+// DescriptorsPerCore is what a core's loop and Batch hold: an epoll, an io_uring and a shared file.
+const DescriptorsPerCore = 3
+
 // Limits apply to every socket. One that is zero is no limit.
 type Limits struct {
 	// MaxMessage bounds an inbound message, once inflated.

@@ -71,11 +71,10 @@ func (c *Conn) report(reason frames.Close) {
 	}
 }
 
-// fail gives up on a connection that cannot be written to.
+// fail gives up on a connection that cannot be written to. The loop reports it.
 func (c *Conn) fail() {
 	c.broken = true
 	c.dropOutput()
-	c.report(frames.CloseLost)
 	c.notify()
 }
 

@@ -3,6 +3,7 @@ package transport
 import (
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"runtime"
@@ -76,6 +77,31 @@ func TestAStalledSocketThatIsResetIsLost(t *testing.T) {
 		await(r, s.gone, "the close")
 		if !s.Offer(filler(1)) || s.Crowded() || transport.memory.used.Load() != 0 {
 			r.Error("a closed socket holds memory, or holds up its callers")
+		}
+	})
+}
+
+// A peer that hangs up with events unread sends a reset, which a sweeper may meet before the loop has read.
+func TestFramesThatCameBeforeAFailedWriteAreRead(t *testing.T) {
+	everyWay(t, func(r rig) {
+		if r.mode == Portable {
+			r.Skip("its reader races the writer")
+		}
+		server, client := r.pair()
+		p := newPeer(client)
+		s := r.adopt(r.transport(Config{}), server, Options{}, func(s *recorder) {
+			_, err := io.WriteString(p, frame(fin|text, "an order")+closeFrame(normalClosure, ""))
+			r.check(errors.Join(err, p.tcp().SetLinger(0), p.tcp().Close()))
+			r.eventually("a write fails", func() bool {
+				s.Put(filler(1))
+				s.Flush()
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				return s.broken
+			})
+		})
+		if reason := await(r, s.ended, "the end"); reason.Code != normalClosure || len(s.frames) != 1 {
+			r.Fatalf("%v, after %d frames", reason, len(s.frames))
 		}
 	})
 }

@@ -193,7 +193,7 @@ func (l *loop) serve(r readiness) {
 	if h != nil && c.stall != nil && !c.broken && (r.writable || l.now >= c.stall.retryAt) {
 		c.writeStalled(l.now)
 	}
-	room, overdue := c.caughtUp(), l.now >= c.deadline
+	room, overdue, broken := c.caughtUp(), l.now >= c.deadline, c.broken
 	if room && h != nil {
 		c.refused = false
 	}
@@ -206,8 +206,9 @@ func (l *loop) serve(r readiness) {
 		if room {
 			h.OnRoom()
 		}
-		// Input comes first, since it may put the deadline off.
-		if c.read(h, l.now, r.readable); r.reset && c.paused.Load() {
+		// Input comes first: it may put the deadline off, or be the last frames of a peer that has hung up.
+		c.read(h, l.now, r.readable || broken)
+		if broken || r.reset && c.paused.Load() {
 			c.endInput(frames.CloseLost)
 		}
 		if overdue && c.takeDeadline(l.now) {

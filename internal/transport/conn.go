@@ -161,19 +161,26 @@ func (c *Conn) SetDeadline(at time.Time) {
 const significantBytes = 16 << 10
 
 // LastTaken returns when the peer was last seen to take bytes: any at all while
-// stalled, and otherwise another 16 KiB. It asks the kernel, so call it with each
-// heartbeat and not with each frame. It starts as the time of Adopt.
+// many wait for it, and otherwise another 16 KiB. It asks the kernel, so call it
+// with each heartbeat and not with each frame. It starts as the time of Adopt.
 func (c *Conn) LastTaken() time.Time {
 	t := c.loop.transport
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.closed && c.written-c.acknowledged >= significantBytes {
-		acknowledged := c.written - min(c.written, uint64(c.link.unacknowledged()))
-		if acknowledged >= c.acknowledged+significantBytes {
-			c.acknowledged, c.takenAt = acknowledged, t.now()
-		}
-	}
+	c.noteTaken(t.now())
 	return t.epoch.Add(c.takenAt)
+}
+
+// noteTaken needs mu.
+func (c *Conn) noteTaken(now instant) {
+	if c.closed || c.written-c.acknowledged < significantBytes {
+		return
+	}
+	waiting := min(c.written, uint64(c.link.unacknowledged()))
+	acknowledged := c.written - waiting
+	if acknowledged >= c.acknowledged+significantBytes || acknowledged > c.acknowledged && waiting >= significantBytes {
+		c.acknowledged, c.takenAt = acknowledged, now
+	}
 }
 
 // Usage returns the bytes that are queued, and those sent so far.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"runtime"
 	"strconv"
 	"strings"
@@ -207,6 +208,22 @@ func TestAReaderThatTricklesIsAlive(t *testing.T) {
 			return s.LastTaken().After(full)
 		})
 	})
+}
+
+// A pipe has no buffer, so the test says exactly how much is taken.
+func TestAnyProgressThroughABacklogIsASignOfLife(t *testing.T) {
+	t.Parallel()
+	r := rig{T: t, mode: Portable}
+	server, client := net.Pipe()
+	s := r.adopt(r.transport(Config{Limits: Limits{StallTimeout: 100 * time.Millisecond}}), server, Options{})
+	s.Put(filler(portableBuffer / 2))
+	s.Flush()
+	for range 3 {
+		before := s.LastTaken()
+		_, err := client.Read(make([]byte, 100))
+		r.check(err)
+		r.eventually("the read is seen", func() bool { return s.LastTaken().After(before) })
+	}
 }
 
 func TestAStalledQueueDoesNotPinTheChunksOfSmallEvents(t *testing.T) {

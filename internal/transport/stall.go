@@ -11,7 +11,7 @@ import (
 // queue is empty. Meanwhile only the loop writes, and the queue's memory is counted.
 // Everything in this file needs Conn.mu.
 type stall struct {
-	began, progressed, retryAt instant
+	began, retryAt instant
 	// copied is the memory that the queue has to itself, and pinned the bytes that it may share with others.
 	copied, pinned int
 	// records is the part of copied that TLS has encrypted.
@@ -29,7 +29,7 @@ const (
 func (c *Conn) beginStall() {
 	t := c.loop.transport
 	now := t.now()
-	c.stall = &stall{began: now, progressed: now, retryAt: now + c.retryInterval()}
+	c.stall = &stall{began: now, retryAt: now + c.retryInterval()}
 	t.memory.enter(c)
 	queue := c.queue
 	c.queue = nil
@@ -113,14 +113,17 @@ func (c *Conn) writeStalled(now instant) {
 	for turn := maxWrite; turn > 0 && c.stall == s; {
 		n, full, err := c.write()
 		if turn -= n; n > 0 {
-			s.progressed, c.takenAt = now, now
+			c.takenAt = now
 		}
 		if c.afterWrite(n, full, err); full {
 			break
 		}
 	}
-	if c.stall != nil && now-s.progressed >= c.limits().StallTimeout {
-		c.report(frames.CloseSlow)
+	if c.stall != nil {
+		c.noteTaken(now) // the kernel makes room in large steps, but counts each byte that leaves
+		if now-max(s.began, c.takenAt) >= c.limits().StallTimeout {
+			c.report(frames.CloseSlow)
+		}
 	}
 	c.signalRoom() // the process may have room again, though this socket took nothing
 }

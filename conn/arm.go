@@ -44,7 +44,9 @@ func (s *session) arm(request frames.Request) *frames.Error {
 
 	timeout := time.Duration(ms) * time.Millisecond
 	if armed != nil {
-		armed.SetTimeout(timeout)
+		if err := armed.Rearm(context.Background(), timeout); err != nil {
+			return sessionError(err)
+		}
 	} else {
 		claim := s.edge.cancels.Arm
 		if id != own {

@@ -276,7 +276,7 @@ func TestWhatAProcessLeavesIsTakenUpByTheNext(t *testing.T) {
 			})
 			first.arm("open", forever)
 			first.arm("reclaimed", forever).Release("draining")
-			first.arm("abandoned", time.Second).Release("draining")
+			first.arm("abandoned", closeLinger+time.Second).Release("draining")
 			first.exit()
 			v.failing.Store(false)
 			sent := len(v.requests("unanswered"))
@@ -291,6 +291,16 @@ func TestWhatAProcessLeavesIsTakenUpByTheNext(t *testing.T) {
 			v.wantUnfired("reclaimed")
 		})
 	}
+}
+
+func TestAProcessThatStopsFiresWhatIsAboutToFire(t *testing.T) {
+	v := newVenue(t)
+	only := v.start(false)
+	only.arm("soon", 500*time.Millisecond).Release("draining")
+	only.arm("later", forever).Release("draining")
+	only.exit()
+	v.awaitFired("soon", "draining", 1)
+	v.wantUnfired("later")
 }
 
 func TestASingleProcessHandsItsSessionsToTheCluster(t *testing.T) {
@@ -342,6 +352,21 @@ func TestAnArmThatGotNoAnswerIsUndone(t *testing.T) {
 	}
 	a.arm("s", forever).Fire(ClientClosed)
 	v.awaitFired("s", ClientClosed, 1)
+}
+
+func TestArmingAgainTakesBackADisarmThatGotNoAnswer(t *testing.T) {
+	v := newVenue(t)
+	a := v.start(true)
+	s := a.arm("s", forever)
+	a.ledgerLink.Deafen()
+	if err := s.Disarm(t.Context()); !errors.Is(err, ledger.ErrUnavailable) {
+		t.Fatal(err)
+	}
+	a.ledgerLink.Mend()
+	natstest.Eventually(t, "it to be armed again", func() bool { return s.Rearm(t.Context(), forever) == nil })
+	a.exit()
+	v.start(true)
+	v.awaitFired("s", ReplicaLost, 1)
 }
 
 func TestUnansweredCancelsAreBoundedForEachAccount(t *testing.T) {

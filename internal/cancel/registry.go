@@ -34,6 +34,9 @@ const (
 	retryPause = 50 * time.Millisecond
 	// closeTimeout is how long Close waits for the store.
 	closeTimeout = 5 * time.Second
+	// closeLinger is how long Close waits for a session that is about to fire. A process that started next would be too
+	// late for its takeover, and there may be none.
+	closeLinger = 2 * time.Second
 	// maxWrites bounds the writes in flight that no client waits for.
 	maxWrites = 256
 
@@ -121,8 +124,13 @@ func Open(options Options) (*Registry, error) {
 	return r, nil
 }
 
-// Close stores what is on its way. Sessions that are waiting or unanswered are left to a peer, or to the next start.
+// Close stores what is on its way, and fires the sessions that are about to. Others that are waiting or unanswered
+// are left to a peer, or to the next start.
 func (r *Registry) Close() {
+	horizon := time.Now().Add(closeLinger)
+	for time.Now().Before(horizon) && slices.ContainsFunc(r.all(), func(s *Session) bool { return s.dueBy(horizon) }) {
+		time.Sleep(retryPause)
+	}
 	start := time.Now()
 	for ; time.Since(start) < closeTimeout; time.Sleep(retryPause / 10) {
 		r.mu.Lock()

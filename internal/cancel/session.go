@@ -51,6 +51,8 @@ type Session struct {
 	lost               func(Loss)
 	// parked is closed when the store has been told that the session is waiting.
 	parked chan struct{}
+	// disarmInDoubt is set while a Disarm that got no answer may have been stored.
+	disarmInDoubt atomic.Bool
 
 	// writing orders this claim's writes, and guards revision and stored.
 	writing  sync.Mutex
@@ -69,11 +71,22 @@ type Session struct {
 // ID is the session's.
 func (s *Session) ID() string { return s.id }
 
-// SetTimeout changes how long Release waits for a takeover.
-func (s *Session) SetTimeout(timeout time.Duration) {
+// Rearm changes how long Release waits for a takeover. When it returns nil, the session will fire unless it is
+// disarmed, even if a Disarm has failed before. Its errors are those of Disarm.
+func (s *Session) Rearm(ctx context.Context, timeout time.Duration) error {
+	if s.disarmInDoubt.Load() {
+		if err := s.storeForSocket(ctx, ledger.SessionAttached); err != nil {
+			return err
+		}
+		s.disarmInDoubt.Store(false)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !s.is(attached) {
+		return ErrEnded
+	}
 	s.timeout = timeout
+	return nil
 }
 
 // Live reports whether the session's commands may be sent: it is this socket's, and this replica is sure of its lease.
@@ -103,14 +116,8 @@ func (s *Session) Release(reason string) { s.release(reason) }
 // Disarm ends the session without firing, and its ID may be armed again. After ledger.ErrUnavailable it is still
 // this socket's, and may or may not fire. It gives ErrEnded if the session is no longer this socket's.
 func (s *Session) Disarm(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if !s.is(attached) {
-		return ErrEnded
-	}
-	if err := s.store(ctx, ledger.SessionEnded); errors.Is(err, errMoved) {
-		return ErrEnded
-	} else if err != nil {
+	if err := s.storeForSocket(ctx, ledger.SessionEnded); err != nil {
+		s.disarmInDoubt.Store(true)
 		return err
 	}
 	s.mu.Lock()
@@ -120,6 +127,20 @@ func (s *Session) Disarm(ctx context.Context) error {
 	}
 	s.forgetLocked()
 	return nil
+}
+
+// storeForSocket is store for a client that waits. It gives ErrEnded if the session is no longer its socket's.
+func (s *Session) storeForSocket(ctx context.Context, state ledger.SessionState) error {
+	if !s.is(attached) {
+		return ErrEnded
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := s.store(ctx, state)
+	if errors.Is(err, errMoved) {
+		return ErrEnded
+	}
+	return err
 }
 
 func (s *Session) is(p phase) bool { return phase(s.phase.Load()) == p }
@@ -153,6 +174,13 @@ func (s *Session) awaitDeadline() {
 	if s.is(waiting) {
 		s.timer = time.AfterFunc(time.Until(s.deadline), func() { s.registry.spawn(s.expire) })
 	}
+}
+
+// dueBy reports whether the session is waiting, and fires by then unless it is taken over.
+func (s *Session) dueBy(t time.Time) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.is(waiting) && !s.deadline.After(t)
 }
 
 // expire fires a session that has no socket. Whether it or a takeover came first is the store's decision.
@@ -248,8 +276,8 @@ func (s *Session) catchUp(ctx context.Context, wanted ledger.SessionState) error
 	if err != nil {
 		return err
 	}
-	// An absent session was lost with its bucket, and must still fire.
-	if revision > 0 && (stored.Claim != s.claim || stored.State > wanted) {
+	// An absent session was lost with its bucket, and must still fire. One that has its socket may take back a Disarm.
+	if revision > 0 && (stored.Claim != s.claim || stored.State > wanted && !s.is(attached)) {
 		return errMoved
 	}
 	// A peer has fired the session for a replica that does not know yet that it lost its lease.

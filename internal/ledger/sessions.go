@@ -10,7 +10,7 @@ import (
 // ErrConflict means that a write did not happen, because its session has moved on.
 var ErrConflict = errConflict
 
-// A SessionState only moves forward, as long as its Claim stays the same.
+// A SessionState only moves forward under one Claim, unless a socket takes back a disarm that got no answer.
 type SessionState int
 
 // The states of an armed session. They are stored as these numbers.

@@ -57,8 +57,11 @@ func (s *session) openPipeline() (_ *command.Pipeline, id string) {
 	return s.pipeline, s.id
 }
 
-// guard lets a command leave, unless the session is armed and may have fired.
+// guard lets a command leave, unless it could follow its session's cancel request or its account's online: false.
 func (s *session) guard(send func()) bool {
+	if s.edge.admission.ledger.MayBeOffline(s.identity.Load().Account) {
+		return false
+	}
 	s.mu.Lock()
 	armed := s.armed
 	s.mu.Unlock()

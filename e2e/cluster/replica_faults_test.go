@@ -3,10 +3,13 @@
 package cluster
 
 import (
+	"errors"
 	"net/http"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
 	"github.com/wsbroker/wsbroker/internal/natstest"
@@ -81,6 +84,36 @@ func TestFrozenReplica(t *testing.T) {
 		wantOpen(t, s)
 	}
 	frozen.wantRefusal(frozen.mint("full"), "ws_conn_limit_exceeded")
+}
+
+func TestNoCommandFollowsTheOfflineOfAFrozenReplicasAccount(t *testing.T) {
+	t.Parallel()
+	urls := natstest.Start(t, 1).URLs()
+	frozen := startReplicaWith(t, withOrders, urls)
+	startReplicaWith(t, withOrders, urls)
+	s := frozen.open("alice")
+	conn, heard := connectNATS(t, urls), make(chan *nats.Msg, 64)
+	_, ordersErr := conn.ChanSubscribe("cmd.>", heard)
+	_, presenceErr := conn.ChanSubscribe("wsbroker.presence", heard)
+	must(t, errors.Join(ordersErr, presenceErr, conn.Flush()))
+	next := func() *nats.Msg {
+		brokertest.Eventually(t, "a message", func() bool { return len(heard) > 0 })
+		return <-heard
+	}
+
+	frozen.process.Signal(syscall.SIGSTOP)
+	s.Send(placeOrder)
+	for string(next().Data) != `{"account":"alice","online":false}` {
+	}
+	frozen.process.Signal(syscall.SIGCONT)
+	if msg := next(); string(msg.Data) != `{"account":"alice","online":true}` {
+		t.Fatalf("%s %s followed the offline", msg.Subject, msg.Data)
+	}
+	startBackend(t, urls)
+	brokertest.Eventually(t, "orders to flow again", func() bool {
+		s.Send(placeOrder)
+		return s.Next().Op == "response"
+	})
 }
 
 func TestABanReachesAReplicaThatWasCutOff(t *testing.T) {

@@ -200,7 +200,7 @@ func (run *faultRun) live(ctx context.Context, s *story, tr *trader, account str
 	}(s.host)
 	orders.Go(func() {
 		for {
-			tr.send(`{"op":"request","id":1,"method":"order.place"}`)
+			tr.send(placeOrder)
 			select {
 			case <-tr.ended:
 				return

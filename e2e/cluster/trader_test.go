@@ -20,7 +20,10 @@ import (
 	"github.com/wsbroker/wsbroker/internal/brokertest"
 )
 
-const withOrders = "commands: {order.place: {}}\n"
+const (
+	withOrders = "commands: {order.place: {}}\n"
+	placeOrder = `{"op":"request","id":1,"method":"order.place"}`
+)
 
 // A backend answers orders and cancel requests, and notes them in the order that they came.
 type backend struct {

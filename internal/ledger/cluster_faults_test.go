@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
 func TestALostLeaseFreesSlotsAndEvictsOnlyWhatWasGivenAway(t *testing.T) {
@@ -31,9 +33,13 @@ func TestALostLeaseFreesSlotsAndEvictsOnlyWhatWasGivenAway(t *testing.T) {
 	c.heard.await(t, "untouched", true, false)
 	c.heard.await(t, "full", true, false)
 	seats = append(seats, mustSeat(t, other, claimFor("full", 3)))
+	if !cutOff.MayBeOffline("untouched") {
+		t.Error("its commands could follow its offline")
+	}
 
 	c.links[0].Mend()
 	c.awaitReady(t)
+	eventually(t, "its commands may flow again", func() bool { return !cutOff.MayBeOffline("untouched") })
 	awaitUsage(t, other, "full", Usage{3, 20})
 	awaitUsage(t, other, "untouched", Usage{1, 10})
 	awaitUsage(t, other, "shared", Usage{2, 10})
@@ -79,6 +85,17 @@ func TestAnOutageLongerThanALeaseCostsNobodyTheirs(t *testing.T) {
 	if c.replica(0).membership.current().lease != lease {
 		t.Error("the lease was revoked")
 	}
+}
+
+func TestAnOutageOfJetStreamAloneTakesNobodyOffline(t *testing.T) {
+	t.Parallel()
+	server := natstest.Configure(t, "jetstream: true")
+	l, _ := openReplica(t, ClusterOptions{Bus: busTo(t, server.ClientURL())})
+	awaitEra(t, l)
+	mustSeat(t, l, claimFor("a", 1))
+	must(t, server.DisableJetStream())
+	time.Sleep(leaseTerm) // The length of the outage is the point.
+	eventually(t, "its commands may flow", func() bool { return !l.MayBeOffline("a") })
 }
 
 func TestWritesThatWereNeverAnsweredAreUndone(t *testing.T) {

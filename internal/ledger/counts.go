@@ -232,6 +232,20 @@ func (c *counts) Usage(ctx context.Context, account string) (Usage, error) {
 	return total(stored.live(&v.roster)), nil
 }
 
+func (c *counts) MayBeOffline(account string) bool {
+	v := c.members.current()
+	if v == nil {
+		return c.members.mayBeRevoked()
+	}
+	if !v.recounting() {
+		return false
+	}
+	key := hashedKey(string(ScopeAccount), account)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.cells[key] == nil || c.cells[key].lease != v.lease
+}
+
 func (c *counts) leaseRenewed(lease uint64, recounting bool) (done bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -32,6 +32,9 @@ type Ledger interface {
 	Seat(ctx context.Context, claim Claim) (Seat, error)
 	// Usage reports what an account holds on all replicas.
 	Usage(ctx context.Context, account string) (Usage, error)
+	// MayBeOffline reports whether a peer may have announced the account as offline though it has a seat here,
+	// because this replica was frozen or cut off for as long as a lease. It does not wait for shared state.
+	MayBeOffline(account string) bool
 	// Sessions is where armed sessions are kept.
 	Sessions() SessionStore
 	// Close gives up whatever this process still holds.

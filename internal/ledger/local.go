@@ -72,6 +72,8 @@ func OpenLocal(dataDir string, presence PresenceFunc) (Ledger, *Directory, error
 
 func (l *local) Era() (Era, error) { return l.era, nil }
 
+func (l *local) MayBeOffline(string) bool { return false }
+
 func (l *local) Sessions() SessionStore { return l.sessions }
 
 func (l *local) Spend(ctx context.Context, ticket Ticket) error {

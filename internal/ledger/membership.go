@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 )
 
@@ -36,6 +37,9 @@ type view struct {
 	renewed  time.Time
 }
 
+// recounting reports whether this replica has sockets that are not yet registered under its lease.
+func (v *view) recounting() bool { return v.Members[v.index(v.lease)].Phase != counted }
+
 // A recounter registers a replica's sockets under a new lease.
 type recounter interface {
 	// leaseRenewed reports whether every socket is registered under the lease.
@@ -50,6 +54,8 @@ type membership struct {
 	trouble trouble
 	wake    chan struct{}
 	view    atomic.Pointer[view]
+	// safeUntil is the earliest that a peer could revoke the lease, or nil while there is none.
+	safeUntil atomic.Pointer[time.Time]
 
 	// Owned by keep. last.lease is zero while there is no lease.
 	last     view
@@ -73,6 +79,28 @@ func (m *membership) current() *view {
 		return v
 	}
 	return nil
+}
+
+// mayBeRevoked is for a replica with no current view. It stays false through an outage of JetStream, in which
+// no lease runs out, and turns true for a replica that was frozen, or had no link to NATS.
+func (m *membership) mayBeRevoked() bool {
+	until := m.safeUntil.Load()
+	return until == nil || time.Now().After(*until)
+}
+
+// noteRenewal moves safeUntil after an attempt to renew the lease.
+func (m *membership) noteRenewal(started time.Time, err error) {
+	switch {
+	case errors.Is(err, errLeaseLost):
+		m.safeUntil.Store(nil)
+	case err == nil:
+		m.safeUntil.Store(new(started.Add(leaseTerm)))
+	case m.state.conn.IsConnected() && !errors.Is(err, nats.ErrConnectionClosed):
+		// NATS is there and JetStream is not, so the peers cannot reach it either.
+		if until := m.safeUntil.Load(); until == nil || until.Before(started.Add(leaseTrust)) {
+			m.safeUntil.Store(new(started.Add(leaseTrust)))
+		}
+	}
 }
 
 // admitting is current, but nil too until the era has begun and its counts are whole.
@@ -145,12 +173,14 @@ func (m *membership) beat(ctx context.Context, sockets recounter) error {
 		m.last.lease = 0
 	}
 	if err != nil {
+		m.noteRenewal(started, err)
 		return err
 	}
 	v := m.last
 	m.view.Store(&v)
+	m.noteRenewal(started, nil)
 
-	recounting := v.Members[v.index(v.lease)].Phase != counted
+	recounting := v.recounting()
 	if sockets.leaseRenewed(v.lease, recounting) && recounting {
 		err := m.amend(ctx, &v, func(r *roster) {
 			if i := r.index(v.lease); i >= 0 {

@@ -16,10 +16,15 @@ import (
 
 func TestBesideTheFirstRelease(t *testing.T) {
 	program := brokertest.BuildFirstRelease(t)
-	startOld := func(t *testing.T, urls []string) broker {
+	runOld := func(t *testing.T, urls []string) broker {
 		t.Helper()
 		arguments := []string{"serve", "--config=wsbroker.yaml", "--cluster", "--nats", strings.Join(urls, ",")}
-		return brokerOf(brokertest.RunProgram(t, program, configured(t, ""), environment, arguments...).Ready())
+		return brokerOf(brokertest.RunProgram(t, program, configured(t, "anonymous: Pro"), environment, arguments...).AwaitListening())
+	}
+	startOld := func(t *testing.T, urls []string) broker {
+		old := runOld(t, urls)
+		old.AwaitReady()
+		return old
 	}
 	startNew := func(t *testing.T, urls []string) broker { return startReplica(t, urls) }
 
@@ -83,6 +88,34 @@ func TestBesideTheFirstRelease(t *testing.T) {
 			}
 		})
 	}
+
+	t.Run("an old replica is no way round the rules", func(t *testing.T) {
+		t.Parallel()
+		urls := natstest.Start(t, 1).URLs()
+		old, plain := startOld(t, urls), startNew(t, urls)
+		for _, call := range [][3]string{
+			{http.MethodPost, "/admin/keys", `{"account":"desk","permissions":["data"]}`},
+			{http.MethodPost, "/admin/tokens", `{"account":"desk","accounts":["sub1"]}`},
+			{http.MethodPut, "/admin/ip-bans", `{"cidr":"192.0.2.0/24"}`},
+		} {
+			if got := patiently(func() brokertest.Response { return plain.Admin(call[0], call[1], call[2]) }); got.Code() != "old_replica" {
+				t.Errorf("%s: %d %s", call, got.Status, got.Body)
+			}
+		}
+		strict := brokerOf(serveWith(t, withRules, "--cluster", "--nats", urls[0]).AwaitListening())
+		strict.awaitUnready("waiting for an old replica to go")
+
+		old.process.Signal(syscall.SIGTERM)
+		strict.AwaitReady()
+		old = runOld(t, urls)
+		old.awaitUnready("format 2")
+		for _, token := range []string{"", signJWT(t, "desk"), strict.mint("desk")} {
+			if _, got := old.dial(token, newAddress()); got.Code() != "admission_unavailable" {
+				t.Errorf("the old replica answered %d %s", got.Status, got.Body)
+			}
+			strict.redeem(token)
+		}
+	})
 
 	t.Run("a session fires though the oldest replica knows of none", func(t *testing.T) {
 		t.Parallel()

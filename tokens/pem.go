@@ -6,21 +6,17 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/golang-jwt/jwt/v5"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/wsbroker/wsbroker/internal/config"
 )
 
 // readPEM returns every public key in a file.
 func readPEM(file string) (keys []jwt.VerificationKey, err error) {
-	text, err := os.ReadFile(file)
+	text, err := config.ReadText(file)
 	if err != nil {
-		return nil, err
-	}
-	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
 		return nil, err
 	}
 	// Each block is decoded apart: pem.Decode passes over a damaged one, or two that were joined with no newline.

@@ -40,7 +40,7 @@ func (c *certificate) reload() error {
 	if c == nil {
 		return nil
 	}
-	pair, err := tls.LoadX509KeyPair(c.files.Cert, c.files.Key)
+	pair, err := c.files.Load()
 	if err != nil {
 		return fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}

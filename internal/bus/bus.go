@@ -2,9 +2,6 @@
 package bus
 
 import (
-	"crypto/tls"
-	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -47,38 +44,6 @@ func New(cfg config.NATS, log zerolog.Logger) (*Bus, error) {
 		b.options = append(b.options, nats.TLSHandshakeFirst())
 	}
 	return b, b.authenticate(cfg)
-}
-
-func (b *Bus) authenticate(cfg config.NATS) error {
-	if cfg.User != "" {
-		b.options = append(b.options, nats.UserInfo(cfg.User, string(cfg.Password)))
-	}
-	if cfg.Credentials != "" {
-		if _, err := os.Stat(cfg.Credentials); err != nil {
-			return fmt.Errorf("--nats-credentials: %w", err)
-		}
-		b.options = append(b.options, nats.UserCredentials(cfg.Credentials))
-	}
-	if cfg.NKey != "" {
-		option, err := nats.NkeyOptionFromSeed(cfg.NKey)
-		if err != nil {
-			return fmt.Errorf("--nats-nkey: %w", err)
-		}
-		b.options = append(b.options, option)
-	}
-	if cfg.CA != "" {
-		if err := nats.RootCAs(cfg.CA)(&nats.Options{}); err != nil {
-			return fmt.Errorf("--nats-ca: %w", err)
-		}
-		b.options = append(b.options, nats.RootCAs(cfg.CA))
-	}
-	if cfg.Cert != "" {
-		if _, err := tls.LoadX509KeyPair(cfg.Cert, cfg.Key); err != nil {
-			return fmt.Errorf("--nats-cert and --nats-key: %w", err)
-		}
-		b.options = append(b.options, nats.ClientCert(cfg.Cert, cfg.Key))
-	}
-	return nil
 }
 
 // Close stops the embedded server.

@@ -26,6 +26,9 @@ func checkFile(path string) error {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
+		if _, err := os.Lstat(path); err == nil {
+			return damaged(path, errors.New("it links to a file that is not there"))
+		}
 		return nil
 	case err != nil:
 		return err

@@ -56,7 +56,7 @@ func newVenue(t *testing.T) *venue {
 		}
 		answer := nats.NewMsg("")
 		if v.failing.Load() {
-			answer.Header.Set("Nats-Service-Error", "not now")
+			answer.Header.Set("nats-service-error", "not now")
 		}
 		v.mu.Lock()
 		defer v.mu.Unlock()

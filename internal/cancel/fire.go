@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/wsbroker/wsbroker/internal/bus"
 	"github.com/wsbroker/wsbroker/internal/ledger"
 )
 
@@ -80,9 +81,7 @@ func (s *Session) storeFiring() {
 }
 
 func (r *Registry) hearAnswer(msg *nats.Msg) {
-	noResponders := len(msg.Data) == 0 && msg.Header.Get("Status") == "503"
-	// This header is how a backend built on the NATS service API fails a request.
-	if noResponders || msg.Header.Get("Nats-Service-Error") != "" {
+	if bus.NoResponders(msg) || bus.ServiceError(msg) != "" {
 		return
 	}
 	s := r.find(strings.TrimPrefix(msg.Subject, r.answers))

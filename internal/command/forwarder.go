@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -22,13 +21,8 @@ import (
 	"github.com/wsbroker/wsbroker/internal/policy"
 )
 
-// The headers of a reply, which are read in any letter case.
-const (
-	SurchargeHeader = "Wsbroker-Surcharge"
-
-	// serviceErrorHeader is how a backend built on the NATS service API fails a request.
-	serviceErrorHeader = "Nats-Service-Error"
-)
+// SurchargeHeader is what a reply adds to its command's price. It is read in any letter case.
+const SurchargeHeader = "Wsbroker-Surcharge"
 
 // flushTimeout bounds the wait for NATS to confirm that it has a socket's last commands.
 const flushTimeout = time.Second
@@ -222,26 +216,16 @@ func (f *Forwarder) receive(m *nats.Msg) {
 	if c == nil {
 		return
 	}
-	if tokens, whole := frames.ParseWhole(headerValue(m, SurchargeHeader)); whole && tokens > 0 {
+	if tokens, whole := frames.ParseWhole(bus.Header(m, SurchargeHeader)); whole && tokens > 0 {
 		_ = f.meter.Surcharge(time.Now(), &c.caller, c.method.Operation, int(tokens)).Annotate(&c.answer)
 	}
 	m.Data = bytes.TrimPrefix(m.Data, []byte("\ufeff")) // as some encoders begin UTF-8
-	switch failure := headerValue(m, serviceErrorHeader); {
-	case len(m.Data) == 0 && m.Header.Get("Status") == "503":
+	switch failure := bus.ServiceError(m); {
+	case bus.NoResponders(m):
 		c.reply(c.answer, nil, frames.Errorf(frames.BackendUnavailable, "nothing serves %s; the command was not executed", c.method.Name))
 	case failure != "" || len(m.Data) > 0 && (!json.Valid(m.Data) || !utf8.Valid(m.Data)):
 		c.reply(c.answer, nil, frames.Errorf(frames.BackendError, "%.256s", cmp.Or(failure, "the reply is not JSON; the outcome is unknown")))
 	default:
 		c.reply(c.answer, m.Data, nil)
 	}
-}
-
-// headerValue finds a header in any letter case, which NATS itself does not.
-func headerValue(m *nats.Msg, name string) string {
-	for key, values := range m.Header {
-		if strings.EqualFold(key, name) && len(values) > 0 {
-			return strings.TrimSpace(values[0])
-		}
-	}
-	return ""
 }

@@ -42,6 +42,8 @@ func TestHypercallRoutes(t *testing.T) {
 		routes    []string
 	}{
 		{"order", 60, []string{"POST /order", "PUT /order", "PlaceOrder", "POST /v1/tee-perp/orders/submit", "POST /bulk_order", "PUT /bulk_order"}},
+		{"order", 60, []string{"POST /v1/tee-perp/orders/submit-trigger", "POST /v1/tee-perp/orders/submit-batch"}},
+		{"cancel", 120, []string{"POST /v1/tee-perp/cancels/submit", "POST /v1/tee-perp/cancels/submit-by-oid"}},
 		{"cancel", 120, []string{"DELETE /order", "DELETE /order_cloid", "DELETE /bulk_order", "DELETE /bulk_order_cloid"}},
 		{"request", 600, []string{"GET /orders?wallet=0x1", "GET /order", "POST /margin-mode"}},
 		{"rfq", 10, []string{"POST /rfq/request"}},

@@ -81,8 +81,8 @@ costs:
     agent.authorize: {ip_agent: 1, process_agent: 1}
     mmp.write: {ip_mmp: 1, process_mmp: 1}
     "*": {ip: 1}
-  # The venue spells no route for MMP writes, perp cancels or its other perp
-  # orders: a gateway charges those as mmp.write, order.cancel and order.place.
+  # The page spells no route for MMP writes: a gateway charges those as mmp.write.
+  # The perp routes other than submit and preview are from the venue's SDK.
   aliases:
     order.place:
       - POST /order
@@ -90,8 +90,15 @@ costs:
       - POST /bulk_order
       - PUT /bulk_order
       - POST /v1/tee-perp/orders/submit
+      - POST /v1/tee-perp/orders/submit-trigger
+      - POST /v1/tee-perp/orders/submit-batch
       - PlaceOrder
-    order.cancel: [DELETE /order, DELETE /order_cloid, DELETE /bulk_order, DELETE /bulk_order_cloid]
+    order.cancel:
+      - DELETE /order
+      - DELETE /order_cloid
+      - DELETE /bulk_order
+      - DELETE /bulk_order_cloid
+      - POST /v1/tee-perp/cancels/*
     rfq.request: [POST /rfq/request]
     risk.simulate: [POST /risk/simulate/portfolio, POST /risk/simulate/orders, POST /v1/tee-perp/preview]
     agent.authorize: [POST /approve-agent, DELETE /revoke-agent, DELETE /revoke-all-agents]

@@ -31,6 +31,7 @@ paths:
         "101":
           description: The socket is open. The headers are sent if the policy charges for upgrades.
           headers: &metered
+            X-RateLimit-Reset: {description: "When the budget is full again, in Unix seconds, if the policy has `answers.reset_on_success`.", schema: {type: integer}}
             X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
             X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
             RateLimit-Policy: {$ref: "#/components/headers/Policy"}
@@ -98,7 +99,8 @@ paths:
         - {apiKey: [], timestamp: [], signature: []}
       responses: &rateLimit
         "200":
-          description: The numbers are null for a caller with no request budget of its own.
+          description: The numbers are null for a caller with no request budget of its own. The policy decides whether the headers are sent.
+          headers: *metered
           content: {application/json: {schema: {$ref: "#/components/schemas/RequestBudget"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "429": {$ref: "#/components/responses/RateLimited"}
@@ -123,6 +125,7 @@ paths:
       responses:
         "200":
           description: The caller's limits.
+          headers: *metered
           content: {application/json: {schema: {$ref: "#/components/schemas/Limits"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "429": {$ref: "#/components/responses/RateLimited"}

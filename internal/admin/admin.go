@@ -109,7 +109,7 @@ func withoutRedirects(mux *http.ServeMux) http.Handler {
 		}
 		r = r.Clone(r.Context())
 		r.URL.Path, r.URL.RawPath = "/"+strings.TrimLeft(r.URL.Path, "/"), escaped
-		if strings.HasPrefix(escaped, console.Path) || escaped == "/debug/pprof" {
+		if strings.HasPrefix(r.URL.Path, console.Path) || r.URL.Path == "/debug/pprof" {
 			r.URL.RawQuery = "" // these take none, and their redirects would repeat it
 		}
 		mux.ServeHTTP(w, r)

@@ -177,7 +177,12 @@ func wholeField(name string, number json.Number, absent int) (int, error) {
 
 // checkCharge also fills in the account of a key that the broker made. Any other key is the venue's own.
 func (a *Admin) checkCharge(body *chargeRequest) (err error) {
-	key, ours := a.Directory.Key(body.Key)
+	body.Key, body.Market = strings.TrimSpace(body.Key), strings.TrimSpace(body.Market)
+	// The broker's own routes take its keys in any letter case, so each spelling must spend the same budget.
+	key, ours := a.Directory.Key(strings.ToLower(body.Key))
+	if ours {
+		body.Key = key.ID
+	}
 	if body.Account == "" {
 		body.Account = key.Account
 	} else if body.Account, err = parseAccount("account", body.Account); err != nil {

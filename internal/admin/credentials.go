@@ -18,11 +18,19 @@ type lists struct {
 }
 
 func (l lists) parse(owner string) (ledger.Entitlements, error) {
-	entitlements, err := ledger.NewEntitlements(owner, l.Permissions, l.Accounts)
+	entitlements, err := ledger.NewEntitlements(owner, trimEach(l.Permissions), trimEach(l.Accounts))
 	if err != nil {
 		return entitlements, invalid(err.Error())
 	}
 	return entitlements, nil
+}
+
+// trimEach takes off the spaces that splitting "trade, read" at its comma leaves.
+func trimEach(names []string) (trimmed []string) {
+	for _, name := range names {
+		trimmed = append(trimmed, strings.TrimSpace(name))
+	}
+	return trimmed
 }
 
 func (a *Admin) mint(r *http.Request) (tokens.Minted, error) {

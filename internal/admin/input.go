@@ -63,7 +63,11 @@ func explainJSON(err error) error {
 	if !errors.As(err, &wrongType) {
 		return invalid(fmt.Sprintf("the body is not the expected JSON object: %.100s", strings.TrimPrefix(err.Error(), "json: ")))
 	}
-	if wanted, known := wantedByKind[wrongType.Type.Kind()]; known {
+	kind := wrongType.Type.Kind()
+	if wrongType.Type == reflect.TypeFor[json.Number]() {
+		kind = reflect.Int
+	}
+	if wanted, known := wantedByKind[kind]; known {
 		field := wrongType.Field[strings.LastIndexByte(wrongType.Field, '.')+1:]
 		return invalid(fmt.Sprintf("%q has a JSON %.40s where it needs %s", field, wrongType.Value, wanted))
 	}
@@ -82,7 +86,8 @@ func parseQuery(r *http.Request, known ...string) (map[string]string, error) {
 		if _, repeated := query[name]; repeated || len(values) > 1 || !slices.Contains(known, name) {
 			return nil, invalid("the query may have each of these once, and no other: " + strings.Join(known, ", "))
 		}
-		query[name] = strings.TrimSpace(values[0])
+		// No name holds a space, so one inside a value is a + that was not escaped.
+		query[name] = strings.ReplaceAll(strings.TrimSpace(values[0]), " ", "+")
 	}
 	return query, nil
 }

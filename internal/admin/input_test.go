@@ -32,6 +32,10 @@ func TestRequestsAsPeopleSendThem(t *testing.T) {
 		{"POST /admin/keys", `{"account":"a"}{"account":"b"}`, `400 after top-level value`},
 		{"POST /admin/keys", `{"account":"` + strings.Repeat("a", 70_000) + `"}`, `400 over 64 KiB`},
 		{"PATCH /admin/keys/" + strings.ToUpper(key.ID), `{"permissions":["trade"]}`, `200 ["trade"]`},
+		{"POST /admin/keys", `{"account":"a","permissions":["trade"," read"],"accounts":["b\n"]}`, `200 ["read","trade"],"accounts":["b"]`},
+		{"POST /admin/charge", `{"key":"` + strings.ToUpper(key.ID) + `\n","operation":"GET /fills","market":"A "}`, `200 "remaining":15`},
+		{"POST /admin/charge", `{"operation":"GET /fills","items":true}`, `400 where it needs a whole number`},
+		{"GET /admin/streams?account=alice+1@example.com", ``, `200 "streams":[]`},
 		{"PATCH /admin/keys/" + key.ID, `{}`, `400 [] empties a list`},
 
 		{"PUT /admin/bans/alice", `{"for":"1H 30m"}`, `200 "until":"2`},
@@ -70,7 +74,7 @@ func TestNoAnswerOrRedirectRepeatsAToken(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, "")
 	for _, base := range []string{b.URL, b.AdminURL} {
-		for _, path := range []string{"//ws", "/a/../ws", "/ws/", "/ws//token", "/", "/console", "/console/index.html", "/admin/accounts", "/admin/ip-bans", "/debug/pprof"} {
+		for _, path := range []string{"//ws", "/a/../ws", "/ws/", "/ws//token", "/", "/console", "/console/index.html", "/admin/accounts", "/admin/ip-bans", "/debug/pprof", "/debug/%70prof"} {
 			target, _ := url.Parse(base + path + "?token=MARKED")
 			answer, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(&http.Request{URL: target, Header: bearer(b.Secret)})
 			if err != nil {

@@ -23,6 +23,8 @@ const (
 	deflateWindow = 32 << 10
 	// deflateTail is the four bytes that the sender left off, then a final block so that the stream ends.
 	deflateTail = "\x00\x00\xff\xff" + "\x01\x00\x00\xff\xff"
+	// maxDeflateStreams bounds the final blocks in a message, since each costs a copy of the window.
+	maxDeflateStreams = 4
 )
 
 // deflateOverhead is how much larger than its text a compressed message may be: a fixed code takes up to nine bits.
@@ -42,29 +44,41 @@ var inflaters = sync.Pool{New: func() any {
 
 // inflate stops as soon as the text passes the limit.
 func (p *Parser) inflate(compressed []byte) ([]byte, error) {
-	z := inflaters.Get().(*inflater)
-	defer inflaters.Put(z)
-	defer z.source.Reset(nil)
-	z.source.Reset(append(compressed, deflateTail...))
 	var window []byte
 	if p.window != nil {
 		window = *p.window
 	}
-	if err := z.stream.(flate.Resetter).Reset(&z.source, window); err != nil {
-		return nil, CloseProtocol
+	z := inflaters.Get().(*inflater)
+	defer inflaters.Put(z)
+	text, err := z.read(compressed, window, p.MaxMessage)
+	if err == nil && p.Deflate == DeflateWithContext {
+		p.window = new(slide(window, text))
 	}
-	text, err := io.ReadAll(io.LimitReader(z.stream, int64(p.MaxMessage)+1))
-	switch {
-	case len(text) > p.MaxMessage:
-		return nil, CloseTooBig
-	case err != nil || z.source.Len() > len(deflateTail)+1: // a sender's own final block is followed by one byte
-		return nil, CloseProtocol
+	return text, err
+}
+
+// read goes on after a final block, which ends a DEFLATE stream but not a message (RFC 7692, section 7.2.1).
+func (z *inflater) read(compressed, window []byte, limit int) ([]byte, error) {
+	z.source.Reset(append(compressed, deflateTail...))
+	defer z.source.Reset(nil)
+	var text bytes.Buffer
+	for range maxDeflateStreams {
+		if err := z.stream.(flate.Resetter).Reset(&z.source, window); err != nil {
+			return nil, CloseProtocol
+		}
+		start := text.Len()
+		_, err := text.ReadFrom(io.LimitReader(z.stream, int64(limit-start)+1))
+		switch {
+		case text.Len() > limit:
+			return nil, CloseTooBig
+		case err != nil:
+			return nil, CloseProtocol
+		case z.source.Len() <= len(deflateTail)+1: // a sender's own last block is followed by one byte
+			return text.Bytes(), nil
+		}
+		window = slide(bytes.Clone(window), text.Bytes()[start:])
 	}
-	if p.Deflate == DeflateWithContext {
-		window = slide(window, text)
-		p.window = &window
-	}
-	return text, nil
+	return nil, CloseTooBig
 }
 
 // slide appends text to a window, which grows only as far as the peer has filled it.

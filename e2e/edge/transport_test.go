@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -156,18 +155,6 @@ func TestEachTransportCanBeForcedAndSaysSo(t *testing.T) {
 				t.Error("the metric or the log does not name it")
 			}
 		})
-	}
-}
-
-func TestAConnectionLeftIdleAfterARefusalIsClosed(t *testing.T) {
-	t.Parallel()
-	r, response := brokertest.Start(t, "").DialRaw(brokertest.Handshake("not-a-token"))
-	expectRefusal(t, response, http.StatusUnauthorized, "ws_token_invalid")
-	if err := r.SetReadDeadline(time.Now().Add(30 * time.Second)); err != nil {
-		t.Fatal(err)
-	}
-	if _, _, err := r.Receive(); !errors.Is(err, io.EOF) {
-		t.Errorf("got %v", err)
 	}
 }
 

@@ -174,11 +174,12 @@ func conformanceCases() (cases []conformanceCase) {
 
 	compressed := func(payload string) string { return frame(fin|rsv1|text, payload) }
 	const rfcHello, rfcHelloAgain = "\xf2\x48\xcd\xc9\xc9\x07\x00", "\xf2\x00\x11\x00\x00" // RFC 7692, section 7.2.3
+	const rfcFinalHello = "\xf3\x48\xcd\xc9\xc9\x07\x00"
 	add("compression/not agreed", compressed(rfcHello), protocolError)
 	deflate = frames.DeflateEachMessage
 	add("compression/one block", compressed(rfcHello), goesOnOK, "Hello")
 	add("compression/a stored block", compressed("\x00\x05\x00\xfa\xffHello\x00"), goesOnOK, "Hello")
-	add("compression/a final block", compressed("\xf3\x48\xcd\xc9\xc9\x07\x00\x00"), goesOnOK, "Hello")
+	add("compression/a final block", compressed(rfcFinalHello+"\x00"), goesOnOK, "Hello")
 	add("compression/two blocks", compressed("\xf2\x48\x05\x00\x00\x00\xff\xff\xca\xc9\xc9\x07\x00"), goesOnOK, "Hello")
 	add("compression/empty", compressed("\x00"), goesOnOK, "")
 	add("compression/among plain messages", hello+compressed(rfcHello)+hello, goesOnOK, "hello", "Hello", "hello")
@@ -187,7 +188,9 @@ func conformanceCases() (cases []conformanceCase) {
 	add("compression/of a ping", frame(fin|rsv1|ping, ""), protocolError)
 	add("compression/with another reserved bit", frame(fin|rsv1|rsv2|text, rfcHello)+frame(fin|rsv3|text, ""), protocolError)
 	add("compression/corrupt", compressed("\xff\xff\xff"), protocolError)
-	add("compression/more after a final block", compressed("\xf3\x48\xcd\xc9\xc9\x07\x00"+rfcHello), protocolError)
+	add("compression/more after a final block", compressed(rfcFinalHello+rfcHelloAgain), goesOnOK, "HelloHello")
+	add("compression/too many final blocks", compressed(strings.Repeat(rfcFinalHello, 5)+"\x00"), tooBig)
+	add("compression/over the limit after a final block", compressed(rfcFinalHello+deflated(flate.BestSpeed, full[4:])[0]), tooBig)
 	add("compression/a context that was given up", compressed(rfcHello)+compressed(rfcHelloAgain), protocolError, "Hello")
 	add("compression/of bad text", compressed(deflated(flate.BestSpeed, "a\xffb")[0]), badText)
 	for _, level := range []int{flate.NoCompression, flate.HuffmanOnly, flate.BestCompression} {

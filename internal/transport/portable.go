@@ -72,7 +72,7 @@ func newPortableLink(owner *Conn, connection net.Conn) *portableLink {
 
 // readAhead starts with a small buffer, and doubles it for a socket that fills it.
 func (l *portableLink) readAhead() {
-	for buffer := make([]byte, 512); ; {
+	for buffer := make([]byte, 4<<10); ; {
 		n, err := l.conn.Read(buffer)
 		l.mu.Lock()
 		l.input, l.readErr = buffer[:n], err

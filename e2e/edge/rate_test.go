@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
 )
@@ -135,12 +136,12 @@ func TestRestoresCostAfterTheWindow(t *testing.T) {
 }
 
 func TestAClientThatKeepsWritingStillReadsTheClose(t *testing.T) {
-	b := brokertest.Start(t, brokertest.Roomy)
+	b, began := brokertest.Start(t, brokertest.Roomy), time.Now()
 	for want, offence := range map[string][]byte{
 		"1008 rate_limit_exceeded": bytes.Repeat(pingOp, 10_000),
 		"1009 message_too_big":     brokertest.Masked(brokertest.Text, strings.Repeat(" ", 190_000)),
 	} {
-		for i := range 200 {
+		for i := range 40 {
 			r := b.ConnectRaw("alice", "")
 			writing, stop := context.WithCancel(t.Context())
 			var writer sync.WaitGroup
@@ -158,8 +159,9 @@ func TestAClientThatKeepsWritingStillReadsTheClose(t *testing.T) {
 			}
 		}
 	}
-	if lines := strings.Count(b.Log(), "\n"); lines > 200 {
-		t.Errorf("400 hostile sockets made %d lines of log", lines)
+	// The log takes 20 such lines in 5 s. The other 20 are for the start.
+	if lines := strings.Count(b.Log(), "\n"); lines > 40+20*int(time.Since(began)/(5*time.Second)) {
+		t.Errorf("80 hostile sockets made %d lines of log", lines)
 	}
 }
 

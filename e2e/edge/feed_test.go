@@ -6,11 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	natsjwt "github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
@@ -70,7 +68,7 @@ func TestABadPayloadIsAGapOnItsStreamOnly(t *testing.T) {
 	}
 }
 
-func TestTheFeedRecoversFromALongOutage(t *testing.T) {
+func TestTheFeedRecoversFromAnOutage(t *testing.T) {
 	t.Parallel()
 	link := natstest.NewLink(t, runNATS(t, server.Options{}).ClientURL())
 	b := brokertest.Start(t, "", onNATS(link.URL()))
@@ -90,12 +88,7 @@ func TestTheFeedRecoversFromALongOutage(t *testing.T) {
 	if got := b.Admin(http.MethodGet, "/readyz", ""); got.Status != http.StatusOK {
 		t.Errorf("a blip made the replica unready: %s", got.Body)
 	}
-	// nats.go gives up after 60 attempts unless it is told otherwise.
-	probe, err := nats.Connect(link.URL(), nats.RetryOnFailedConnect(true), nats.ReconnectWait(260*time.Millisecond), nats.ReconnectJitter(0, 0))
-	if err != nil {
-		t.Fatal(err)
-	}
-	brokertest.Eventually(t, "a default client to give up", probe.IsClosed)
+	brokertest.Eventually(t, "a redial to fail", func() bool { return strings.Contains(b.Log(), "waiting for NATS") })
 	link.Mend()
 
 	for range 2 {

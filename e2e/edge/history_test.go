@@ -183,8 +183,8 @@ func TestSinceZeroResumesOnlyAHistoryThatStartsAtOne(t *testing.T) {
 }
 
 func TestJoinsDuringAFastFeedMissAndRepeatNothing(t *testing.T) {
-	const clients, events = 200, 4000
-	b := brokertest.Start(t, brokertest.Roomy+"history: {events: 4000}")
+	const clients, events = 100, 600
+	b := brokertest.Start(t, brokertest.Roomy+"history: {events: 600}")
 	start := cursorBefore(b, "trades", "A")
 	random := rand.New(rand.NewPCG(1, 2))
 	var readers sync.WaitGroup

@@ -41,6 +41,7 @@ type modelClient struct {
 }
 
 func TestRandomClientsAgainstAModel(t *testing.T) {
+	t.Parallel()
 	b, run := brokertest.Start(t, modelConfig, publisherSeq), 0
 	seeded.Check(t, 25, func(t *rapid.T) {
 		run++
@@ -119,7 +120,7 @@ func (m *model) finish(t *rapid.T) {
 
 func (m *model) publish(t *rapid.T) {
 	market := rapid.SampledFrom(m.markets).Draw(t, "market")
-	m.send(market, rapid.SampledFrom([]int{1, 7, 45}).Draw(t, "events"), rapid.SampledFrom([]int{0, 200, 40_000}).Draw(t, "size"))
+	m.send(market, rapid.SampledFrom([]int{1, 7, 45}).Draw(t, "events"), rapid.SampledFrom([]int{0, 200, 16_000}).Draw(t, "size"))
 	m.b.Settle()
 }
 

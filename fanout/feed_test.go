@@ -2,6 +2,7 @@ package fanout
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -34,11 +35,11 @@ func connect(t *testing.T, url string) *nats.Conn {
 	return nc
 }
 
-func startFeed(t *testing.T, yaml, urls string) *Feed {
+func startFeed(t *testing.T, yaml, urls string, more ...nats.Option) *Feed {
 	t.Helper()
 	hub, cfg := newTestHub(t, yaml)
 	dial := func(_ string, options ...nats.Option) (*nats.Conn, error) {
-		return nats.Connect(urls, append(options, nats.DontRandomize())...)
+		return nats.Connect(urls, append(slices.Concat(options, more), nats.DontRandomize())...)
 	}
 	feed := StartFeed(hub, cfg, dial, zerolog.Nop())
 	t.Cleanup(feed.Close)
@@ -62,7 +63,7 @@ func send(t *testing.T, nc *nats.Conn, subject string, seq int, body string) {
 func TestAHubThatIsBehindStopsReadingAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	url, publisher := startNATS(t, server.Options{MaxPending: 1 << 30})
-	feed := startFeed(t, publishers, url)
+	feed := startFeed(t, publishers, url, nats.PingInterval(time.Millisecond)) // their pongs wait behind the messages
 	s, l := subscribe(feed.hub, trades("A"), Terms{}), feed.link.Load()
 
 	// Holding a shard's lock makes it as slow as can be.
@@ -74,6 +75,8 @@ func TestAHubThatIsBehindStopsReadingAndLosesNothing(t *testing.T) {
 	send(t, publisher, "md.trades.A", 1, "1")
 	eventually(t, "the throttle", feed.hub.backlogged)
 	eventually(t, "the throttle", l.throttledLately)
+	began := l.throttledAt.Load()
+	eventually(t, "many pings", func() bool { return time.Duration(l.throttledAt.Load()-began) > 50*time.Millisecond })
 	read := l.nc.Stats().InBytes
 	slow.mu.Unlock()
 	if s.expect(t, "ack0 1"); read > maxBacklog+2*maxPendingBytes {

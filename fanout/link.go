@@ -3,6 +3,7 @@ package fanout
 import (
 	"context"
 	"errors"
+	"math"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,8 @@ const (
 	syncTimeout = time.Second
 	// maxHeld bounds the messages that a new link keeps until it is released.
 	maxHeld = 48 << 20
+	// Pings keep a quiet link talking, and one that brings nothing for maxSilence has failed.
+	pingInterval, maxSilence = 2 * time.Second, 7 * time.Second
 )
 
 // A link is one connection to NATS. It knows no stream. Its messages are held until it is released.
@@ -54,6 +57,7 @@ func (f *Feed) connect(ctx context.Context) (*link, error) {
 	l := &link{feed: f, lameDuck: make(chan struct{}, 1)}
 	l.ctx, l.fail = context.WithCancelCause(ctx)
 	l.nc, err = f.dial("feed", nats.NoReconnect(), nats.NoEcho(), l.throttle,
+		nats.PingInterval(pingInterval), nats.MaxPingsOutstanding(math.MaxInt), // see watch
 		nats.LameDuckModeHandler(func(*nats.Conn) { signal(l.lameDuck) }),
 		nats.ClosedHandler(func(*nats.Conn) { l.fail(nats.ErrConnectionClosed) }),
 		nats.ErrorHandler(l.onError))
@@ -61,6 +65,7 @@ func (f *Feed) connect(ctx context.Context) (*link, error) {
 		l.fail(err)
 		return nil, err
 	}
+	go l.watch()
 	if err = errors.Join(l.subscribe(f.subjects.Market+".", false), l.subscribe(f.subjects.Account+".", true)); err == nil {
 		err = l.nc.Flush()
 	}
@@ -76,6 +81,21 @@ func (f *Feed) connect(ctx context.Context) (*link, error) {
 		pause(ctx, routeSettle)
 	}
 	return l, nil
+}
+
+// watch fails a link that has gone silent. Counting pongs would fail a busy one too, since they wait behind its messages.
+func (l *link) watch() {
+	const step = 500 * time.Millisecond // in steps, so that a process which was paused does not blame the link
+	var last int64
+	for silence := time.Duration(0); silence < maxSilence; silence += step {
+		if !pause(l.ctx, step) {
+			return
+		}
+		if active := max(l.heardAt.Load(), l.throttledAt.Load()); active != last {
+			last, silence = active, -step
+		}
+	}
+	l.fail(nats.ErrStaleConnection)
 }
 
 // onError ends the link only if it has lost one of the feed's own subscriptions.

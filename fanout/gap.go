@@ -6,7 +6,7 @@ import (
 	"github.com/wsbroker/wsbroker/internal/sequencer"
 )
 
-// A gapCause says why events were lost. It is the metric label. The sequencer's causes are others.
+// A gapCause says why events were lost, as a metric label. It is one of these, or a sequencer.Cause.
 type gapCause string
 
 const (
@@ -50,7 +50,7 @@ func (st *stream) troubled() *trouble {
 // Gap implements sequencer.Stream.
 func (st *stream) Gap(gap sequencer.Gap) {
 	if gap.Expected == 0 && st.kind.hasValue() {
-		st.broken = true // nobody has a value to be wrong about
+		st.broken = true // no subscriber has been sent a value yet, so none needs telling
 		return
 	}
 	if gap.Expected != 0 {
@@ -75,8 +75,8 @@ func (st *stream) distrustCursors(from, to uint64) {
 	*reused = cursorRange{from, to, st.shard.now + st.shard.hub.limits.Age}
 }
 
-// means reports whether a cursor surely names a place in the stream's present run.
-func (st *stream) means(cursor uint64) bool {
+// recognises reports whether a cursor surely belongs to the stream's present numbering.
+func (st *stream) recognises(cursor uint64) bool {
 	if t := st.trouble; t != nil && t.reused.until > st.shard.now && t.reused.from <= cursor && cursor <= t.reused.to {
 		return false
 	}
@@ -85,7 +85,7 @@ func (st *stream) means(cursor uint64) bool {
 
 // replays reports whether history holds everything after a cursor.
 func (st *stream) replays(cursor uint64) bool {
-	return st.means(cursor) && st.head-cursor <= uint64(st.history.count)
+	return st.recognises(cursor) && st.head-cursor <= uint64(st.history.count)
 }
 
 // refuse reports a message that could not be read, and that the sequencer has not seen. seq is 0 if unknown.
@@ -155,7 +155,7 @@ func (h *Hub) suspectAll(cause gapCause) {
 	})
 }
 
-// tellSuspects sends out_of_sync on the streams that nothing has yet cleared. They keep what they hold.
+// tellSuspects sends out_of_sync on the streams that are still suspect. They keep their history and value.
 func (h *Hub) tellSuspects(cause gapCause) {
 	h.eachStream(func(st *stream) {
 		if !st.order.Suspected() {

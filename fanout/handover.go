@@ -115,7 +115,7 @@ func (f *Feed) serveHistory(l *link) error {
 func (f *Feed) sendHistory(l *link, inbox string, everyKind bool) error {
 	// The copy must hold everything that was published before the newcomer subscribed.
 	pause(l.ctx, routeSettle)
-	if err := l.catchUp(); err != nil {
+	if err := l.catchUp(firstPageTimeout / 2); err != nil {
 		return err
 	}
 	var streams []*stream

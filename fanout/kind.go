@@ -18,7 +18,7 @@ type kind interface {
 	holds(st *stream, b body) bool
 	// restate takes the value as of st.head, when none is held.
 	restate(st *stream, b body)
-	// resend gives the value to subscribers who were told to doubt theirs. quiet is false if a newer message follows at once.
+	// resend sends the value again after an out_of_sync that turned out to be needless. quiet is false if a newer message follows at once.
 	resend(st *stream, quiet bool)
 	// forget drops what is held outside history, and size is its memory.
 	forget()
@@ -104,7 +104,7 @@ func (st *stream) stillEmpty(cursor uint64) bool {
 	if cursor != 0 || st.head != 0 || st.broken || st.stale || !h.publisherSeq {
 		return false
 	}
-	// A stream that nobody has held here has a cursor from another replica, or from before this process.
+	// If nobody has subscribed here, the cursor is another replica's, or from before a restart that may have missed events.
 	outage := h.lastOutage.Load()
 	return st.watched || h.replicated && (outage == 0 || st.shard.now.Nanoseconds()-outage > h.limits.Age.Nanoseconds())
 }

@@ -73,12 +73,12 @@ func (k stateKind) open(v *view, terms Terms) opening {
 	}
 	switch {
 	case since == nil:
-	case st.means(*since) && *since == st.head:
+	case st.recognises(*since) && *since == st.head:
 		return opening{seq: st.head}
 	case st.stillEmpty(*since):
 		o.expectsStart = true
 	default: // a state channel may skip to its newest value
-		o.lost = !st.sound() || !st.means(*since) || *since < st.base
+		o.lost = !st.sound() || !st.recognises(*since) || *since < st.base
 	}
 	return o
 }

@@ -1,9 +1,13 @@
 package fanout
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // fallBehind skips a batch that the sink had no room for. The caller holds sweeper.mu.
-func (sub *subscription) fallBehind() {
+func (sub *subscription) fallBehind(id uint64) {
+	sub.firstID = id + 1
 	if !sub.lagging {
 		sub.lagging = true
 		sub.receiver.lagging = append(sub.receiver.lagging, sub)
@@ -16,6 +20,8 @@ func (sub *subscription) fallBehind() {
 func (r *Receiver) CatchUp() {
 	go func() {
 		r.sweeper.mu.Lock()
+		// By their last skipped batch, which keeps the order of an account's values.
+		slices.SortFunc(r.lagging, func(a, b *subscription) int { return cmp.Compare(a.firstID, b.firstID) })
 		joins := make([]join, len(r.lagging))
 		for i, sub := range r.lagging {
 			joins[i] = join{key: sub.stream().key, behind: sub}

@@ -36,7 +36,7 @@ func (f *Feed) takeOver(ctx context.Context, old *link) (next *link, err error) 
 	var early int
 	next.change(func() { early = len(next.held) })
 	pause(ctx, routeSettle)
-	if err := errors.Join(f.servePeers(next), old.catchUp(), next.ctx.Err()); err != nil {
+	if err := errors.Join(f.servePeers(next), old.catchUp(syncTimeout), next.ctx.Err()); err != nil {
 		next.close()
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (f *Feed) takeOver(ctx context.Context, old *link) (next *link, err error) 
 	}
 	f.link.Store(next)
 	pause(ctx, routeSettle)
-	_ = next.catchUp() // if it fails, so has the link
+	_ = next.catchUp(syncTimeout) // if it fails, so has the link
 	next.change(func() { next.filter = nil })
 	old.close()
 	return next, nil

@@ -220,8 +220,8 @@ func (l *link) close() {
 }
 
 // catchUp returns when the hub has applied every message that NATS had sent at the call.
-func (l *link) catchUp() error {
-	ctx, cancel := context.WithTimeout(l.ctx, syncTimeout)
+func (l *link) catchUp(timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
 	if err := l.nc.FlushWithContext(ctx); err != nil {
 		return err

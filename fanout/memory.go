@@ -85,7 +85,7 @@ func (h *Hub) backlogged() bool {
 }
 
 // forgottenStreams is a Bloom filter of the streams that were evicted after they had events.
-// A wrong yes costs only an out_of_sync for a cursor of 0.
+// A false positive costs only a needless out_of_sync.
 type forgottenStreams [1 << 15]atomic.Uint64
 
 func (f *forgottenStreams) place(hash uint64) (*atomic.Uint64, uint64) {

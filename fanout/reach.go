@@ -38,7 +38,7 @@ func (f *Feed) Reach(cursors []Cursor) {
 		})
 	}
 	if len(ahead) > 0 {
-		_ = l.catchUp() // if it fails, the cursors are not reached
+		_ = l.catchUp(syncTimeout) // if it fails, the cursors are not reached
 	}
 	deadline := h.now() + repairWait
 	waitWhile := func(keys []Key, pending func(*stream) bool) {

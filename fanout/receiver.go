@@ -44,7 +44,7 @@ type subscription struct {
 	lane     *lane
 	// wildcard is the one that covers the stream, if any. It keeps the subscription when its name is left.
 	wildcard *Wildcard
-	// firstID is the first batch to deliver: the opening covered those queued before.
+	// firstID is the first batch to deliver: the opening covered those queued before, or they were skipped.
 	firstID uint64
 	// last is the cursor as of the last batch delivered or skipped.
 	last  uint64

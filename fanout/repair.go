@@ -172,7 +172,7 @@ func (f *Feed) answerRepairs(ctx context.Context) {
 			}
 		}
 		// The answer must cover everything that was published before the question.
-		if l := f.link.Load(); l != nil && l.catchUp() == nil {
+		if l := f.link.Load(); l != nil && l.catchUp(syncTimeout) == nil {
 			for _, msg := range asked {
 				f.answer(l, msg)
 			}

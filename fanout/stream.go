@@ -18,7 +18,7 @@ const (
 )
 
 // A stream is one numbered sequence of events. Its shard's mu guards it.
-// Its exported methods take the results of its sequencer.
+// Its exported methods are the callbacks of its sequencer.
 type stream struct {
 	key       Key
 	shard     *shard
@@ -46,7 +46,7 @@ type stream struct {
 
 	// named counts the subscriptions that name it, and so are not only a wildcard's.
 	named int32
-	// shedding is set while wildcards are let go of it. Its next message brings them back.
+	// shedding tells wildcards to leave it, so that it can be evicted. Its next message brings them back.
 	shedding atomic.Bool
 
 	// What the hub's memory has been charged for.
@@ -59,7 +59,7 @@ type stream struct {
 	watched bool
 	// broken is whether it has ever lost an event.
 	broken bool
-	// stale is whether it is suspect, and subscribers have been told. Its value is withheld meanwhile.
+	// stale is set once subscribers have been told of an outage, until a number shows what was missed. Its value and history are withheld meanwhile.
 	stale     bool
 	refilling bool
 	removed   bool

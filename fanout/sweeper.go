@@ -68,7 +68,7 @@ type batch struct {
 	notices uint32 // the stream's count, as of the batch
 	// skipsStart marks the stream's first known event, if that is not number 1.
 	skipsStart bool
-	// repeats marks a value that subscribers whose cursor is last already have.
+	// repeats marks a value that may be sent again under its number. A subscriber whose cursor is that number skips it.
 	repeats bool
 }
 
@@ -113,7 +113,7 @@ func (l *lane) open() *batch {
 	return &s.queue[len(s.queue)-int(back)]
 }
 
-// cut returns the number of the lane's next batch, which no queued event joins.
+// cut closes the lane's open batch, and returns an ID that is above those of all queued batches.
 func (l *lane) cut() uint64 {
 	l.sweeper.queueMu.Lock()
 	defer l.sweeper.queueMu.Unlock()
@@ -151,8 +151,8 @@ func (s *sweeper) sweep(writes Batch) {
 	}
 	s.hub.metrics.Deliveries.Add(float64(deliveries))
 
-	// Each sweep starts a golden section further round its sockets. That spreads the starts
-	// more evenly than chance would, so no socket is favoured by when it connected.
+	// Each sweep starts 0.618 of the way further round its sockets. That ratio spreads the
+	// starts more evenly than chance would, so no socket is favoured by when it connected.
 	s.turn += 0x9e3779b97f4a7c15
 	start, _ := bits.Mul64(s.turn, uint64(len(s.dirty)))
 	for _, part := range [...][]*Receiver{s.dirty[start:], s.dirty[:start]} {
@@ -186,7 +186,7 @@ func (s *sweeper) offer(b *batch, id uint64) (deliveries int) {
 			sub.notices = b.notices
 			deliveries += b.events
 		} else {
-			sub.fallBehind()
+			sub.fallBehind(id)
 		}
 		if !r.dirty {
 			r.dirty = true

@@ -29,7 +29,10 @@ trusted_proxies: [127.0.0.1/32]
 
 const sockets = "sockets: {drain_period: 1s, upgrade_rate: 10000, idle_timeout: 10m}\n"
 
-func TestMain(m *testing.M) { brokertest.Main(m) }
+func TestMain(m *testing.M) {
+	natstest.OverlapWaits()
+	brokertest.Main(m)
+}
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -38,16 +41,16 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// A fleet is three brokers on three NATS nodes.
+// A fleet is three brokers on one NATS deployment.
 type fleet struct {
 	nats    *natstest.Cluster
 	brokers []broker
 }
 
 // startFleet gives each broker the NATS addresses that route chooses, or else all of them.
-func startFleet(t *testing.T, route func(i int, urls []string) []string) *fleet {
+func startFleet(t *testing.T, nodes int, route func(i int, urls []string) []string) *fleet {
 	t.Helper()
-	f := &fleet{nats: natstest.Start(t, 3)}
+	f := &fleet{nats: natstest.Start(t, nodes)}
 	for i := range 3 {
 		urls := f.nats.URLs()
 		if route != nil {

@@ -38,7 +38,7 @@ func (f *fleet) race(t *testing.T, tokens []string, address func() string, code,
 
 func TestOneSetOfLimits(t *testing.T) {
 	t.Parallel()
-	f := startFleet(t, nil)
+	f := startFleet(t, 3, nil)
 	heard := watchPresence(t, connectNATS(t, f.nats.URLs()))
 
 	t.Run("a raced token of each kind opens one socket", func(t *testing.T) {
@@ -208,6 +208,7 @@ func TestASingleProcessBecomesACluster(t *testing.T) {
 }
 
 func TestAReplicaWithOtherSettingsWarns(t *testing.T) {
+	t.Parallel()
 	urls := natstest.Start(t, 1).URLs()
 	startReplica(t, urls)
 	if alike := serve(t, "--cluster", "--nats", urls[0]).Ready(); strings.Contains(alike.Stderr(), "other settings") {

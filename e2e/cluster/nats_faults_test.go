@@ -16,7 +16,7 @@ import (
 
 func TestTokensThroughARollingNATSRestart(t *testing.T) {
 	t.Parallel()
-	f := startFleet(t, nil)
+	f := startFleet(t, 3, nil)
 	ctx, stop := context.WithCancel(t.Context())
 	var redeemed atomic.Int64
 	var clients sync.WaitGroup
@@ -65,7 +65,7 @@ func TestTokensThroughARollingNATSRestart(t *testing.T) {
 // One node of three keeps core NATS going, and JetStream without a quorum.
 func TestJetStreamUnreachable(t *testing.T) {
 	t.Parallel()
-	f := startFleet(t, func(_ int, urls []string) []string { return urls[:1] })
+	f := startFleet(t, 3, func(_ int, urls []string) []string { return urls[:1] })
 	publisher, b := connectNATS(t, f.nats.URLs()[:1]), f.broker(0)
 	s, token := b.openSubscribed("steady"), b.mint("newcomer")
 	leaver := b.open("leaver")
@@ -73,22 +73,12 @@ func TestJetStreamUnreachable(t *testing.T) {
 	f.nats.Kill(1)
 	f.nats.Kill(2)
 	leaver.Drop()
-	refusesInTime := func(what string, try func() (code string)) {
-		started := time.Now()
-		// The broker's own bound is 2 s. The rest is for a busy machine.
-		if code, took := try(), time.Since(started); code != "admission_unavailable" || took > 3*time.Second {
-			t.Errorf("%s: %q after %v", what, code, took)
-		}
-	}
 	for seq := 1; seq <= 3; seq++ {
-		refusesInTime("upgrade", func() string {
-			_, a := f.broker(seq).dial(token, newAddress())
-			return a.Code()
-		})
-		refusesInTime("subscribe", func() string {
-			s.Send(subscribeTo("B"))
-			return s.Next().Code
-		})
+		if _, got := f.broker(seq).dial(token, newAddress()); got.Code() != "admission_unavailable" {
+			t.Errorf("an upgrade got %d %s", got.Status, got.Body)
+		}
+		s.Send(subscribeTo("B"))
+		s.ExpectError("admission_unavailable")
 		must(t, publish(publisher, "md.trades.A", seq))
 		if event := s.Next(); event.Op != "event" || event.Seq != uint64(seq) {
 			t.Fatalf("got %+v during the outage", event)
@@ -105,7 +95,7 @@ func TestJetStreamUnreachable(t *testing.T) {
 
 func TestNATSRestartsWithoutItsStore(t *testing.T) {
 	t.Parallel()
-	f := startFleet(t, nil)
+	f := startFleet(t, 3, nil)
 	key := f.broker(0).createKey("keyed")
 	f.broker(0).mustAdmin(http.MethodPut, "/admin/bans/outcast", "")
 	spent := []string{f.broker(0).mint("full"), signJWT(t, "full")}

@@ -15,6 +15,7 @@ import (
 )
 
 func TestBesideTheFirstRelease(t *testing.T) {
+	t.Parallel()
 	program := brokertest.BuildFirstRelease(t)
 	runOld := func(t *testing.T, urls []string) broker {
 		t.Helper()

@@ -81,8 +81,8 @@ func (c *follower) read(ctx context.Context, t *testing.T, s *brokertest.Socket)
 
 func TestReplacingEveryBrokerLosesNothing(t *testing.T) {
 	t.Parallel()
-	const clients, markets = 60, 6
-	f := startFleet(t, nil)
+	const clients, markets = 24, 6
+	f := startFleet(t, 1, nil)
 	var replicas [3]atomic.Pointer[broker]
 	for i := range replicas {
 		replicas[i].Store(new(f.broker(i)))

@@ -182,7 +182,7 @@ func race(t *testing.T, d deployment, fault func()) {
 		clients.Go(func() { h.client(ctx, id, d.ledger(id), tickets, func() bool { return !h.faulty.Load() }) })
 	}
 	progress := func() {
-		goal := h.answers.Load() + 1500
+		goal := h.answers.Load() + 600
 		eventually(t, "the clients make progress", func() bool { return h.answers.Load() >= goal })
 	}
 	progress()

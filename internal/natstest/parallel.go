@@ -1,0 +1,15 @@
+package natstest
+
+import (
+	"flag"
+	"runtime"
+	"strconv"
+)
+
+// OverlapWaits raises the default of -parallel, for a package whose tests mostly wait for leases and elections.
+// Call it from TestMain.
+func OverlapWaits() {
+	if err := flag.Set("test.parallel", strconv.Itoa(max(4, runtime.GOMAXPROCS(0)))); err != nil {
+		panic(err)
+	}
+}

@@ -26,6 +26,7 @@ import (
 
 	"github.com/wsbroker/wsbroker/internal/config"
 	"github.com/wsbroker/wsbroker/internal/ledger"
+	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
 // A provider publishes a discovery document and whatever JWKS a test gives it.
@@ -159,6 +160,28 @@ func TestAfterARotationAllWaitForOneFetch(t *testing.T) {
 	redeem(t, issuer, old.sign(t, `"kid":"old"`, ""), ErrInvalid)
 }
 
+func TestRotationsInQuickSuccessionAreAllFollowed(t *testing.T) {
+	p := startProvider(t)
+	p.publish(newSigner().jwk(""))
+	issuer := p.issuer(t, byJWKS)
+	natstest.Eventually(t, "a fetch", issuer.KeysFresh)
+	for range 2 * demandBurst {
+		key := newSigner()
+		p.publish(key.jwk(""))
+		redeem(t, issuer, key.sign(t, "", ""), nil)
+	}
+}
+
+func TestAFailedFetchLogsNoSecretOfItsURL(t *testing.T) {
+	p := startProvider(t)
+	p.Close()
+	redeem(t, p.issuer(t, `tokens: {jwt: {jwks_url: "URL/jwks?key=hunter2"}}`), newSigner().sign(t, "", ""), ErrKeysUnavailable)
+	natstest.Eventually(t, "the failure to be logged", func() bool { return p.log.holds("could not fetch") })
+	if p.log.holds("hunter2") {
+		t.Error("the secret was logged")
+	}
+}
+
 func TestForgedTokensCauseFewFetches(t *testing.T) {
 	p, forger := startProvider(t), newSigner()
 	p.publish(newSigner().jwk(""))
@@ -197,13 +220,7 @@ func TestAJWKSThatIsDownAtTheStartCostsNoToken(t *testing.T) {
 		redeem(t, issuer, token, ledger.ErrUnavailable)
 	}
 	p.publish(key.jwk(""))
-	for cache := issuer.settings.Load().venueKeys; ; {
-		set := cache.held()
-		if set.fresh {
-			break
-		}
-		<-set.replaced
-	}
+	natstest.Eventually(t, "a fetch", issuer.KeysFresh)
 	redeem(t, issuer, token, nil)
 	redeem(t, issuer, token, ErrInvalid)
 }

@@ -28,13 +28,13 @@ const (
 type keyCache struct {
 	source keySource
 	log    zerolog.Logger
-	demand *rate.Limiter
 	wake   chan struct{}
 	stop   context.CancelFunc
 
 	mu       sync.Mutex
 	current  *keySet
 	fetching bool // or about to be
+	demand   *rate.Limiter
 }
 
 // A keySet is what was known after one fetch. It never changes.
@@ -46,12 +46,14 @@ type keySet struct {
 	replaced chan struct{}
 }
 
+func newDemand() *rate.Limiter { return rate.NewLimiter(rate.Every(demandInterval), demandBurst) }
+
 func startKeyCache(source keySource, log zerolog.Logger) *keyCache {
 	ctx, stop := context.WithCancel(context.Background())
 	c := &keyCache{
 		source:   source,
 		log:      log.With().Str("setting", source.setting()).Logger(),
-		demand:   rate.NewLimiter(rate.Every(demandInterval), demandBurst),
+		demand:   newDemand(),
 		wake:     make(chan struct{}, 1),
 		stop:     stop,
 		current:  &keySet{replaced: make(chan struct{})},
@@ -109,8 +111,8 @@ func (c *keyCache) replace(next *keySet) {
 	c.current, c.fetching = next, false
 }
 
-// after returns the set that follows seen, asking for a fetch if allow lets it. It returns seen
-// itself if there is to be none yet, and ErrKeysUnavailable if the fetch is slow.
+// after returns the set that follows seen, asking for a fetch if allow, which is called with mu held, lets it.
+// It returns seen itself if there is to be none yet, and ErrKeysUnavailable if the fetch is slow.
 func (c *keyCache) after(ctx context.Context, seen *keySet, allow func() bool) (*keySet, error) {
 	if !c.expectAfter(seen, allow) {
 		return seen, nil
@@ -151,17 +153,25 @@ func (c *keyCache) verify(ctx context.Context, token *signedToken) error {
 	if token.signedBy(seen.fitting(token)) {
 		return nil
 	}
-	latest, err := c.after(ctx, seen, c.demand.Allow)
+	latest, err := c.after(ctx, seen, func() bool { return c.demand.Allow() })
 	if err != nil {
 		latest = &keySet{keys: seen.keys}
 	}
 	switch {
 	case err == nil && latest != seen && token.signedBy(latest.fitting(token)):
+		c.restoreDemand()
 		return nil
 	case latest.fresh || latest.names(token.keyID):
 		return errBadSignature
 	}
 	return ErrKeysUnavailable
+}
+
+// restoreDemand follows a fetch that proved a token good. No stranger can cause one, so it must not count against the next rotation.
+func (c *keyCache) restoreDemand() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.demand = newDemand()
 }
 
 // fitting returns the keys that neither their ID nor their algorithm rules out.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -48,6 +49,9 @@ func (s keySource) fetch(ctx context.Context) (keys []publicKey, err error) {
 	}
 	request.Close = true // fetches are minutes apart
 	response, err := http.DefaultClient.Do(request)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = failed.Err // without the URL, whose query may hold a secret
+	}
 	if err != nil {
 		return nil, err
 	}

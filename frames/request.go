@@ -58,6 +58,10 @@ func ParseRequest(message []byte) (Request, *Error) {
 	if len(request.ID) > maxIDSize {
 		return Request{}, Errorf(InvalidFrame, "id is longer than %d bytes", maxIDSize)
 	}
+	// Languages with no optional strings write an unset one as empty.
+	if request.Market != nil && *request.Market == "" {
+		request.Market = nil
+	}
 	var wrongType *json.UnmarshalTypeError
 	switch {
 	case errors.As(err, &wrongType) && wrongType.Field != "":

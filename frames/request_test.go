@@ -34,6 +34,7 @@ var requestCases = map[string]struct {
 	`{"op":"subscribe","since":"4"}`:                                     {refusal: "since is a whole number"},
 	`{"op":"subscribe","markets":["A","B"],"since":4}`:                   {refusal: "since is an object"},
 	`{"op":"subscribe","market":"A","markets":[]}`:                       {refusal: "not both"},
+	`{"op":"subscribe","market":"","markets":["A"]}`:                     {},
 	`{"op":"subscribe","market":7}`:                                      {refusal: "market has the wrong type"},
 	`{"op":"ping","id":"` + strings.Repeat("x", maxIDSize) + `"}`:        {refusal: "id is longer"},
 	`{"op":"ping"} {}`: {refusal: "one JSON object"},

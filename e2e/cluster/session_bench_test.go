@@ -5,6 +5,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -20,14 +21,13 @@ import (
 
 // Each benchmark is one run on three NATS nodes, whatever b.N is. Use -benchtime 1x.
 
-const (
-	armedSessions = 5000
-	benchTimeout  = 10 * time.Second
-)
+var armedSessions = flag.Int64("sessions", 5000, "how many sessions the benchmarks arm")
+
+const benchTimeout = 10 * time.Second
 
 // armAll arms a session for each account, on the replica that place chooses.
 func armAll(b *testing.B, place func(i int) broker) []*trader {
-	traders := make([]*trader, armedSessions)
+	traders := make([]*trader, *armedSessions)
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	for range 64 {
@@ -109,7 +109,7 @@ func BenchmarkARollingDeployFiresNoSession(b *testing.B) {
 			armed += serving[i].Load().Metric("wsbroker_sessions_armed")
 		}
 		time.Sleep(100 * time.Millisecond)
-		return int64(armed)+lost.Load() >= armedSessions
+		return int64(armed)+lost.Load() >= *armedSessions
 	}
 	for i := range serving {
 		old := serving[i].Swap(new(startReplicaWith(b, gradual, urls)))

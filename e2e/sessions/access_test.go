@@ -105,7 +105,7 @@ var access = []struct {
 	{`"op":"request","method":"order.place","account":"sub1"`, login, [...]string{no, no, no, "response:sub1"}},
 	{`"op":"request","method":"order.place","account":"other"`, login, [...]string{no, no, no, no}},
 	{`"op":"request","method":"order.place","account":"*"`, login, [...]string{no, no, no, no}},
-	{`"op":"request","method":"order.place","account":""`, login, [...]string{no, no, no, no}},
+	{`"op":"request","method":"order.place","account":""`, login, [...]string{no, no, no, "response"}},
 	{`"op":"request","method":"quote.mass"`, login, [...]string{no, no, no, "response"}},
 	{`"op":"arm","timeout_ms":60000`, login, [...]string{"armed", "armed", "armed", "armed"}},
 }

@@ -12,9 +12,13 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/wsbroker/wsbroker/internal/brokertest"
+	"github.com/wsbroker/wsbroker/internal/natstest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	natstest.OverlapWaits()
+	goleak.VerifyTestMain(m)
+}
 
 // trading is a venue with one command, which anyone with a token may send.
 const trading = "commands: {order.place: {cost: free}}\n"

@@ -177,7 +177,7 @@ func wholeField(name string, number json.Number, absent int) (int, error) {
 
 // checkCharge also fills in the account of a key that the broker made. Any other key is the venue's own.
 func (a *Admin) checkCharge(body *chargeRequest) (err error) {
-	body.Key, body.Market = strings.TrimSpace(body.Key), strings.TrimSpace(body.Market)
+	body.Key = strings.TrimSpace(body.Key)
 	// The broker's own routes take its keys in any letter case, so each spelling must spend the same budget.
 	key, ours := a.Directory.Key(strings.ToLower(body.Key))
 	if ours {

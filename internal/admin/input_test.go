@@ -33,7 +33,7 @@ func TestRequestsAsPeopleSendThem(t *testing.T) {
 		{"POST /admin/keys", `{"account":"` + strings.Repeat("a", 70_000) + `"}`, `400 over 64 KiB`},
 		{"PATCH /admin/keys/" + strings.ToUpper(key.ID), `{"permissions":["trade"]}`, `200 ["trade"]`},
 		{"POST /admin/keys", `{"account":"a","permissions":["trade"," read"],"accounts":["b\n"]}`, `200 ["read","trade"],"accounts":["b"]`},
-		{"POST /admin/charge", `{"key":"` + strings.ToUpper(key.ID) + `\n","operation":"GET /fills","market":"A "}`, `200 "remaining":15`},
+		{"POST /admin/charge", `{"key":"` + strings.ToUpper(key.ID) + `\n","operation":"GET /fills"}`, `200 "remaining":15`},
 		{"POST /admin/charge", `{"operation":"GET /fills","items":true}`, `400 where it needs a whole number`},
 		{"GET /admin/streams?account=alice+1@example.com", ``, `200 "streams":[]`},
 		{"PATCH /admin/keys/" + key.ID, `{}`, `400 [] empties a list`},

@@ -669,7 +669,7 @@ components:
       maxItems: 100
       items: {$ref: "#/components/schemas/Account"}
     Range: {type: string, examples: [203.0.113.0/24, "2001:db8::/48", 203.0.113.9], description: A CIDR range or one address.}
-    Term: {type: string, examples: [90s, 10m, 24h], description: "Without it, the ban lasts until it is deleted."}
+    Term: {type: string, examples: [90s, 10m, 24h, 7d], description: "Without it, the ban lasts until it is deleted."}
     Missing:
       description: The replicas that the answer leaves out. One that died is listed for ten minutes, and one that was stopped is not.
       type: array

@@ -140,10 +140,9 @@ func parseTerm(length *string) (until time.Time, described string, err error) {
 	if length == nil {
 		return time.Time{}, "until lifted", nil
 	}
-	// M stays as it is, and is refused: it could be minutes or months.
-	duration, err := time.ParseDuration(strings.NewReplacer(" ", "", "H", "h", "S", "s").Replace(strings.TrimSpace(*length)))
+	duration, err := policy.ParseDuration(*length)
 	if err != nil || duration <= 0 {
-		return time.Time{}, "", invalid(`"for" must be a positive duration in s, m or h, such as "90s", "10m" or "168h"`)
+		return time.Time{}, "", invalid(`"for" must be a positive duration in s, m, h or d, such as "90s", "10m" or "7d"`)
 	}
 	return time.Now().Add(duration).UTC(), duration.String(), nil
 }

@@ -39,7 +39,8 @@ func TestRequestsAsPeopleSendThem(t *testing.T) {
 		{"PATCH /admin/keys/" + key.ID, `{}`, `400 [] empties a list`},
 
 		{"PUT /admin/bans/alice", `{"for":"1H 30m"}`, `200 "until":"2`},
-		{"PUT /admin/bans/alice", `{"for":"1M"}`, `400 in s, m or h`},
+		{"PUT /admin/bans/alice", `{"for":"1M"}`, `400 in s, m, h or d`},
+		{"PUT /admin/bans/alice", `{"for":"7d"}`, `200 "until":"2`},
 		{"PUT /admin/bans/alice", `{"for":600}`, `400 where it needs a string`},
 		{"PUT /admin/bans/a//b", ``, `400 %2F`},
 		{"PUT /admin/bans/a%2F%2Fb", ``, `200 "account":"a//b"`},

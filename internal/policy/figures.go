@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/wsbroker/wsbroker/frames"
 )
@@ -22,11 +23,22 @@ func ParseFigure(text string) (int, bool) {
 	return int(n), true
 }
 
-// ParseDuration also reads "10 s" and "10S". It refuses "1M", which could be a month.
+// unitWords has each word before those that it begins with.
+var unitWords = strings.NewReplacer(
+	"seconds", "s", "second", "s", "sec", "s", "minutes", "m", "minute", "m", "min", "m", "hours", "h", "hour", "h", "days", "d", "day", "d")
+
+// ParseDuration also reads "10 s", "10S", "10min" and days of 24 hours. It refuses "1M", which could be a month.
 func ParseDuration(text string) (time.Duration, error) {
-	text = strings.ReplaceAll(text, " ", "")
+	text = strings.Join(strings.Fields(text), "")
 	if !strings.HasSuffix(text, "M") {
-		text = strings.ToLower(text)
+		text = unitWords.Replace(strings.ToLower(text))
+	}
+	if count, rest, found := strings.Cut(text, "d"); found {
+		days, err := strconv.ParseUint(count, 10, 16)
+		if err != nil {
+			return 0, err
+		}
+		text = strconv.FormatUint(24*days, 10) + "h" + rest
 	}
 	return time.ParseDuration(text)
 }
@@ -124,7 +136,7 @@ func (r Rate) String() string {
 // Set reads a rate as a config file writes it.
 func (r *Rate) Set(text string) error {
 	count, per, _ := strings.Cut(strings.ReplaceAll(text, " ", ""), "/")
-	if len(per) == 1 && strings.Contains("smhSH", per) {
+	if strings.IndexFunc(per, unicode.IsLetter) == 0 {
 		per = "1" + per
 	}
 	tokens, err := strconv.ParseFloat(strings.ReplaceAll(count, "_", ""), 64)

@@ -5,12 +5,15 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/wsbroker/wsbroker/internal/brokertest"
 )
 
 func TestSilentConnectionsLeaveDescriptorsForEverythingElse(t *testing.T) {
 	t.Parallel()
-	const limit, silent = 400, 1000
-	p := serve(t, t.TempDir(), "").Ready()
+	const limit, silent = 256, 1000
+	// Each processor has a loop, and each loop holds descriptors.
+	p := brokertest.Run(t, t.TempDir(), []string{"GOMAXPROCS=16"}, append([]string{"serve"}, freePorts...)...).Ready()
 	p.LimitDescriptors(limit)
 	open := p.Connect("alice", "")
 	for range silent {

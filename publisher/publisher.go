@@ -41,13 +41,14 @@ type Publisher struct {
 	options Options
 	refills *nats.Subscription // nil without a Source
 
-	mu      sync.Mutex // taken after the Source's lock, and held while sending, so that numbers leave in order
-	streams map[Stream]*numbering
+	mu      sync.Mutex            // taken after the Source's lock, and held while sending, so that numbers leave in order
+	streams map[Stream]*numbering // by canonical name
 	closed  bool
 }
 
 // A numbering is where one stream stands.
 type numbering struct {
+	stream    Stream // as the caller spells it
 	subject   string
 	seq       uint64
 	head      *time.Timer
@@ -83,17 +84,19 @@ func (p *Publisher) send(stream Stream, payload []byte, step uint64) error {
 	if p.closed {
 		return ErrClosed
 	}
-	n := p.streams[stream]
+	name := stream.canonical()
+	n := p.streams[name]
 	if n == nil {
-		subject, err := stream.subject(p.options)
+		subject, err := name.subject(p.options)
 		if err != nil {
 			return err
 		}
 		// The clock is ahead of every number that an earlier run used.
 		n = &numbering{subject: subject, seq: uint64(time.Now().UnixMicro())}
-		n.head = time.AfterFunc(p.options.HeadInterval, func() { p.headIsDue(stream) })
-		p.streams[stream] = n
+		n.head = time.AfterFunc(p.options.HeadInterval, func() { p.headIsDue(name) })
+		p.streams[name] = n
 	}
+	n.stream = stream
 	n.seq += step
 	n.headPause = p.options.HeadInterval
 	n.head.Reset(n.headPause)
@@ -115,7 +118,7 @@ func (p *Publisher) headIsDue(stream Stream) {
 func (p *Publisher) Forget(stream Stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.forget(stream)
+	p.forget(stream.canonical())
 }
 
 func (p *Publisher) forget(stream Stream) {

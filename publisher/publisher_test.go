@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -125,6 +126,22 @@ func (c *counter) Snapshot(stream publisher.Stream) []byte {
 		return nil
 	}
 	return fmt.Append(nil, c.deltas)
+}
+
+// accountEcho is a source whose value is the account that it was asked about.
+type accountEcho struct{ sync.Mutex }
+
+func (*accountEcho) Snapshot(stream publisher.Stream) []byte { return []byte(stream.Account) }
+
+func TestAnAddressIsOneStreamInAnyLetterCase(t *testing.T) {
+	w := start(t, publisher.Options{Source: new(accountEcho), HeadInterval: time.Hour})
+	address := "0x" + strings.Repeat("aB", 20)
+	must(t, w.Publish(publisher.Stream{Channel: "open_orders", Account: address}, []byte("1")))
+	published, seq := w.next("Wsbroker-Seq")
+	must(t, w.nc.Publish("wsbroker.refill.open_orders", fmt.Appendf(nil, `{"channel":"open_orders","account":%q}`, strings.ToLower(address))))
+	if refill, again := w.next("Wsbroker-Seq"); again != seq || refill.Subject != published.Subject || string(refill.Data) != address {
+		t.Errorf("after %d on %s, the refill was %d on %s, for %s", seq, published.Subject, again, refill.Subject, refill.Data)
+	}
 }
 
 func TestARefillIncludesExactlyTheDeltasBeforeIt(t *testing.T) {

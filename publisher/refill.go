@@ -16,6 +16,7 @@ type Source interface {
 	sync.Locker
 	// Snapshot returns a stream's whole value as a payload, or nil if the stream
 	// is not this publisher's. Clients choose the market, so it may be any name.
+	// A 0x address is spelt as it was last published, or else in lower case.
 	Snapshot(Stream) []byte
 }
 
@@ -28,7 +29,18 @@ func (p *Publisher) refill(request *nats.Msg) {
 	source := p.options.Source
 	source.Lock()
 	defer source.Unlock()
+	stream = p.asPublished(stream)
 	if snapshot := source.Snapshot(stream); snapshot != nil {
 		_ = p.send(stream, snapshot, 0) // the broker asks again
 	}
+}
+
+// asPublished turns the broker's name for a stream back into the caller's.
+func (p *Publisher) asPublished(name Stream) Stream {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := p.streams[name]; n != nil {
+		return n.stream
+	}
+	return name
 }

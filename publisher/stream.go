@@ -2,6 +2,7 @@ package publisher
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -16,6 +17,16 @@ type Stream struct {
 	Account string `json:"account,omitempty"`
 	// Interval is the period, such as 5m, on a channel that declares periods.
 	Interval string `json:"interval,omitempty"`
+}
+
+var hexAddress = regexp.MustCompile(`^0x[0-9a-fA-F]{40}$`)
+
+// canonical is the broker's name for the stream: it lower-cases an account that is a 0x address.
+func (s Stream) canonical() Stream {
+	if hexAddress.MatchString(s.Account) {
+		s.Account = strings.ToLower(s.Account)
+	}
+	return s
 }
 
 func (s Stream) subject(options Options) (string, error) {

@@ -47,9 +47,15 @@ func (e *Error) permanent() bool {
 		e.Status == http.StatusBadRequest || e.Status == http.StatusForbidden || e.Status == http.StatusUpgradeRequired
 }
 
+// saysLater is false for a rate limit with no time to wait: that frame weighs more than its whole budget.
 func (e *Error) saysLater() bool {
 	return e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable ||
-		e.Code == frames.RateLimit || e.Code == frames.AdmissionUnavailable
+		e.Code == frames.RateLimit && e.RetryAfter > 0 || e.Code == frames.AdmissionUnavailable
+}
+
+// crowded means a ceiling on subscriptions that other sockets count towards.
+func (e *Error) crowded() bool {
+	return e.Code == frames.SubscriptionLimit && e.Scope != "connection" && e.Scope != "socket"
 }
 
 func errorf(code frames.Code, format string, args ...any) *Error {

@@ -66,8 +66,7 @@ func (r *router) remove(owner *subscriber, cause error) {
 func (r *router) subscribe(s *stream, failures int) {
 	r.send(s.id, s.request, func(refusal *Error) {
 		// The room may be held by this client's own last socket.
-		crowded := refusal.Code == frames.SubscriptionLimit && refusal.Scope == "account" && (s.accepted || time.Since(r.lostAt) < halfOpen)
-		if refusal.saysLater() || crowded {
+		if refusal.saysLater() || refusal.crowded() && (s.accepted || time.Since(r.lostAt) < halfOpen) {
 			r.retry(refusal, failures, func() { r.subscribe(s, failures+1) })
 			return
 		}

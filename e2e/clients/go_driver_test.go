@@ -78,6 +78,11 @@ func (d *goDriver) carryOut(ctx context.Context, c command) (string, error) {
 		return "", err
 	case "read":
 		return "", named.read()
+	case "glance":
+		if _, err := firstBook(ctx, client, topic); err != nil {
+			return "", err
+		}
+		return firstBook(ctx, client, topic)
 	case "unsubscribe":
 		target.close()
 	case "request":
@@ -121,6 +126,17 @@ func (d *goDriver) connect(ctx context.Context, c command) error {
 	defer d.mu.Unlock()
 	d.client = client
 	return err
+}
+
+func firstBook(ctx context.Context, client *wsbroker.Client, topic wsbroker.Topic) (string, error) {
+	books, err := client.Book(ctx, topic)
+	if err != nil {
+		return "", err
+	}
+	for book, err := range books.All(ctx) {
+		return describeBook(book).Text, err
+	}
+	return "", wsbroker.ErrClosed
 }
 
 func keep[T any](d *goDriver, name string, subscription *wsbroker.Subscription[T], describe func(T) report) {

@@ -18,7 +18,9 @@ var scenarios = map[string]func(*testing.T, *venue){
 	"drain":           drain,
 	"killed replica":  killedReplica,
 	"NATS restart":    natsRestart,
-	"cut link":        cutLink,
+	"cut link":        cutLink("tiers: {Pro: {sockets: 1}}", "ws_conn_limit_exceeded"),
+	"held ceiling":    cutLink("tiers: {Pro: {account_subscriptions: 2}}", "subscription_limit_exceeded"),
+	"held budget":     cutLink("budgets: {watched: {scope: ip, holds: subscriptions, capacity: 2}}", "subscription_limit_exceeded"),
 	"ban":             ban,
 	"slow consumer":   slowConsumer,
 	"lost history":    lostHistory,
@@ -31,6 +33,8 @@ var scenarios = map[string]func(*testing.T, *venue){
 	"ways to name":    waysToName,
 	"refusals":        refusals,
 	"ways to connect": waysToConnect,
+	"budgets":         budgets,
+	"leaving a loop":  leavingALoop,
 }
 
 func TestScenarios(t *testing.T) {
@@ -127,10 +131,10 @@ func natsRestart(t *testing.T, v *venue) {
 	}
 }
 
-// The link dies with no FIN, so the broker goes on counting the old socket against each cap in turn.
-func cutLink(_ *testing.T, v *venue) {
-	for code, limit := range map[string]string{"ws_conn_limit_exceeded": "sockets: 1", "subscription_limit_exceeded": "account_subscriptions: 2"} {
-		broker := v.serve("tiers: {Pro: {" + limit + "}}")
+// The link dies with no FIN, so the broker goes on counting the old socket against a limit, and refuses the new one with code.
+func cutLink(limit, code string) func(*testing.T, *venue) {
+	return func(_ *testing.T, v *venue) {
+		broker := v.serve(limit)
 		login := v.login()
 		login.HeartbeatMS = 700
 		u := v.connect(login)
@@ -146,7 +150,6 @@ func cutLink(_ *testing.T, v *venue) {
 		release()
 		u.events(trades, v.trades-2, v.trades)
 		u.holds(depth, moved)
-		u.do(command{Do: "close"})
 	}
 }
 
@@ -441,6 +444,28 @@ func refusals(_ *testing.T, v *venue) {
 	trades = u.follow(again)
 	v.trade(1)
 	u.events(trades, 2, 4)
+}
+
+// A subscribe waits for a budget to refill, unless no wait would be enough.
+func budgets(_ *testing.T, v *venue) {
+	v.serve("budgets: {stream: {scope: account, capacity: 2, refill: 2/s, refuse_oversize: true}}\ncosts: {subscribe: {stream: {per_item: 1}}}")
+	u := v.connect(v.login())
+	u.fails(subscribe("trades", "A", "B", "C"), "rate_limit_exceeded")
+	u.follow(subscribe("trades", "B", "C"))
+	trades := u.follow(subscribe("trades", "A"))
+	v.trade(1)
+	u.events(trades, 1, 1)
+}
+
+// A glance reads one book in a loop, leaves that, and does the same again at once.
+func leavingALoop(t *testing.T, v *venue) {
+	v.serve("")
+	want := v.moveBook()
+	glance := book("A")
+	glance.Do = "glance"
+	if got := v.connect(v.login()).do(glance); got != want {
+		t.Errorf("it saw %s, want %s", got, want)
+	}
 }
 
 func waysToConnect(t *testing.T, v *venue) {

@@ -86,6 +86,12 @@ class Driver:
             case "read":
                 async for value in self.subscriptions[c["name"]]:
                     self.report(c["name"], **describe(value))
+            case "glance":
+                for _ in range(2):
+                    async for book in self.client.book(c["channel"], c["markets"][0]):
+                        seen = describe(book)["text"]
+                        break
+                return seen
             case "unsubscribe":
                 self.subscriptions[c["target"]].close()
             case "request":

@@ -56,7 +56,7 @@ export class Router {
     const answered = (answer: Answer): void => {
       if (answer.op !== "error") return;
       // The room may be held by this client's own last socket.
-      const crowded = answer.code === "subscription_limit_exceeded" && answer.scope === "account";
+      const crowded = answer.code === "subscription_limit_exceeded" && answer.scope !== "connection" && answer.scope !== "socket";
       if (temporary(answer) || (crowded && (stream.accepted || performance.now() - this.#lostAt < halfOpenMs))) {
         this.#retry(answer, failures, () => this.#subscribe(stream, failures + 1));
       } else {
@@ -125,8 +125,9 @@ function key({ channel, market, interval, account }: StreamName): string {
   return [channel, market, interval, account].join(" ");
 }
 
-function temporary({ code }: ErrorFrame): boolean {
-  return code === "rate_limit_exceeded" || code === "admission_unavailable";
+/** A rate limit with no time to wait means that the frame weighs more than its whole budget. */
+function temporary({ code, retry_after_ms }: ErrorFrame): boolean {
+  return (code === "rate_limit_exceeded" && retry_after_ms !== undefined) || code === "admission_unavailable";
 }
 
 function overlap(a: AnyStream, b: AnyStream): boolean {

@@ -51,6 +51,16 @@ function driver(report, WebSocket) {
       const [subscription, describe] = subscriptions.get(c.name);
       for await (const value of subscription) report({ name: c.name, ...describe(value) });
     },
+    async glance(c) {
+      let seen;
+      for (let i = 0; i < 2; i++) {
+        for await (const book of client.book(c.channel, c.markets[0])) {
+          seen = describe.book(book).text;
+          break;
+        }
+      }
+      return seen;
+    },
     unsubscribe: (c) => subscriptions.get(c.target)[0].close(),
     request: async (c) => JSON.stringify(await client.request(c.method, c.params, { account: c.account })),
     async arm(c) {

@@ -184,11 +184,14 @@ class Client:
             failures += 1
 
     async def _open(self) -> Link:
-        async with asyncio.timeout(self._timeout):
-            token = self._token() if self._token else None
-            if self._api_key:
-                token = await mint(self._url, self._api_key, self._ssl, self._timeout)
-            socket = await dial(self._url, await token if inspect.isawaitable(token) else token, self._ssl)
+        try:
+            async with asyncio.timeout(self._timeout):
+                token = self._token() if self._token else None
+                if self._api_key:
+                    token = await mint(self._url, self._api_key, self._ssl, self._timeout)
+                socket = await dial(self._url, await token if inspect.isawaitable(token) else token, self._ssl)
+        except TimeoutError as late:
+            raise TimeoutError(f"gave up waiting for a token and a connection after {self._timeout} s") from late
         return Link(socket, self._frame_rate, self._heartbeat, self._timeout)
 
     async def _serve(self, link: Link) -> Exception:

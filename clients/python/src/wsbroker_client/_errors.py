@@ -29,7 +29,9 @@ def refusal_in(frame: Message) -> BrokerError:
 
 
 def says_later(error: BrokerError) -> bool:
-    return error.status in (429, 503) or error.code in ("rate_limit_exceeded", "admission_unavailable")
+    if error.code == "rate_limit_exceeded":
+        return error.retry_after > 0  # with no time to wait, the frame weighs more than its whole budget
+    return error.status in (429, 503) or error.code == "admission_unavailable"
 
 
 def is_permanent(error: BrokerError) -> bool:

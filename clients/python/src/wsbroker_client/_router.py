@@ -56,7 +56,7 @@ class Router:
     def _subscribe(self, stream: Stream[object], failures: int = 0) -> None:
         def refused(error: BrokerError) -> None:
             # The room may be held by this client's own last socket.
-            crowded = error.code == "subscription_limit_exceeded" and error.scope == "account"
+            crowded = error.code == "subscription_limit_exceeded" and error.scope not in ("connection", "socket")
             if says_later(error) or (crowded and (stream.accepted or monotonic() - self._lost_at < HALF_OPEN)):
                 self._retry(error, failures, lambda: self._subscribe(stream, failures + 1))
                 return

@@ -1,4 +1,5 @@
 import asyncio
+import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -93,7 +94,7 @@ class Subscription(Generic[T]):
     """Read it with `async for`, which raises if it is refused or the client stops.
 
     `async with` waits until the broker has accepted it, and unsubscribes at the end. Without that, leaving the
-    loop unsubscribes a moment later.
+    loop unsubscribes.
     """
 
     def __init__(self, stream: Stream[T]) -> None:
@@ -125,7 +126,14 @@ class Subscription(Generic[T]):
                 raise StopAsyncIteration
         return value
 
-    async def __aiter__(self) -> AsyncIterator[T]:
+    def __aiter__(self) -> AsyncIterator[T]:
+        values = self._values()
+        if not self._entered:
+            # After a break, asyncio closes a generator only on a later turn: too late for a subscribe on the next line.
+            weakref.finalize(values, self.close).atexit = False
+        return values
+
+    async def _values(self) -> AsyncIterator[T]:
         try:
             while (value := await anext(self, None)) is not None:
                 yield value

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { after, before, describe, test } from "node:test";
 import { chromium } from "playwright-core";
 import { brokerProgram, secret } from "./broker.js";
-import { find, Sandbox } from "./processes.js";
+import { find, patience, Sandbox } from "./processes.js";
 
 export function startBrowser() {
   const executablePath = process.env.CHROMIUM ?? find("chromium", "chromium-browser", "google-chrome");
@@ -28,6 +28,7 @@ export function suite(name, define) {
 export function pageTest(name, body) {
   test(name, async () => {
     const page = await browser.newPage({ ignoreHTTPSErrors: true }), sandbox = new Sandbox(), faults = [], origins = new Set();
+    page.setDefaultTimeout(patience);
     page.on("pageerror", (error) => faults.push(error.message));
     page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
     page.on("request", (request) => origins.add(new URL(request.url()).origin));

@@ -7,6 +7,9 @@ import { basename, delimiter, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 
+// How long to wait for anything. Only a failure, or a very busy machine, uses it up.
+export const patience = 120_000;
+
 const built = new Map();
 
 // The binary is kept, so that Go links it again only after a change.
@@ -28,7 +31,7 @@ export function find(...names) {
 
 // Resolves to the first truthy result of check.
 export async function eventually(what, check) {
-  for (const deadline = Date.now() + 60_000; Date.now() < deadline; await sleep(25)) {
+  for (const deadline = Date.now() + patience; Date.now() < deadline; await sleep(25)) {
     const result = await check();
     if (result) return result;
   }

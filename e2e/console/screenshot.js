@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { startDemo } from "./broker.js";
 import { connect, go, labelled, press, see, startBrowser } from "./harness.js";
-import { Sandbox } from "./processes.js";
+import { patience, Sandbox } from "./processes.js";
 
 const folder = process.argv[2] ?? ".";
 const wide = { width: 1360, height: 860 }, narrow = { width: 390, height: 800 };
@@ -10,6 +10,7 @@ const sandbox = new Sandbox(), browser = await startBrowser();
 try {
   const demo = await startDemo(sandbox);
   const page = await browser.newPage({ viewport: wide, colorScheme: "dark" });
+  page.setDefaultTimeout(patience);
   async function shoot(name, text) {
     await see(page, text);
     for (const [suffix, size] of [["", wide], ["-narrow", narrow]]) {

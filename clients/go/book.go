@@ -3,6 +3,7 @@ package wsbroker
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/big"
 	"slices"
@@ -48,9 +49,15 @@ func (c *Client) Book(ctx context.Context, topic Topic) (*Subscription[Book], er
 type sides struct{ Bids, Asks []Level }
 
 func (s *sides) apply(payload json.RawMessage, snapshot bool) error {
-	var change sides
+	var change struct {
+		Bids, Asks []Level
+		Rows       json.RawMessage
+	}
 	if err := json.Unmarshal(payload, &change); err != nil {
 		return err
+	}
+	if snapshot && change.Bids == nil && change.Asks == nil && change.Rows != nil {
+		return errors.New("it is a table, not a book")
 	}
 	if snapshot {
 		*s = sides{}

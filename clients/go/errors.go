@@ -15,7 +15,7 @@ const (
 	NotSent frames.Code = "not_sent"
 	// AlreadySubscribed is a second subscription to a stream, which a socket holds only once.
 	AlreadySubscribed frames.Code = "already_subscribed"
-	// WrongKind is Book or Table on a channel that sends no such snapshots and deltas.
+	// WrongKind is Book or Table on a channel of another kind.
 	WrongKind frames.Code = "wrong_kind"
 
 	// FellBehind is the Reason of an out_of_sync for frames that overflowed the subscription's queue.

@@ -3,6 +3,7 @@ package wsbroker
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 )
 
@@ -20,9 +21,15 @@ func (c *Client) Table(ctx context.Context, topic Topic) (*Subscription[Table], 
 type rows map[string]json.RawMessage
 
 func (r rows) apply(payload json.RawMessage, snapshot bool) error {
-	var change struct{ Rows rows }
+	var change struct {
+		Rows       rows
+		Bids, Asks json.RawMessage
+	}
 	if err := json.Unmarshal(payload, &change); err != nil {
 		return err
+	}
+	if snapshot && change.Rows == nil && (change.Bids != nil || change.Asks != nil) {
+		return errors.New("it is a book, not a table")
 	}
 	if snapshot {
 		clear(r)

@@ -35,6 +35,7 @@ var scenarios = map[string]func(*testing.T, *venue){
 	"ways to connect": waysToConnect,
 	"budgets":         budgets,
 	"leaving a loop":  leavingALoop,
+	"wrong kind":      wrongKind,
 }
 
 func TestScenarios(t *testing.T) {
@@ -465,6 +466,23 @@ func leavingALoop(t *testing.T, v *venue) {
 	glance.Do = "glance"
 	if got := v.connect(v.login()).do(glance); got != want {
 		t.Errorf("it saw %s, want %s", got, want)
+	}
+}
+
+// Read as a book, a table would seem empty, and so would a book that is read as a table.
+func wrongKind(_ *testing.T, v *venue) {
+	v.serve("")
+	u := v.connect(v.login())
+	readers := []string{
+		u.follow(command{Do: "book", Channel: "open_orders"}),
+		u.follow(command{Do: "table", Channel: "depth", Markets: []string{"B"}}),
+		u.follow(command{Do: "book", Channel: "trades", Markets: []string{"A"}}),
+	}
+	v.publish(publisher.Stream{Channel: "open_orders", Account: "alice"}, `{"type":"snapshot","rows":{"o1":{}}}`)
+	v.publish(publisher.Stream{Channel: "depth", Market: "B"}, `{"type":"snapshot","bids":[["1","1"]]}`)
+	v.trade(1)
+	for _, name := range readers {
+		u.expect(name, "error", "wrong_kind")
 	}
 }
 

@@ -24,11 +24,15 @@ export interface Table<Row = Json> extends Version {
   readonly rows: ReadonlyMap<string, Row>;
 }
 
+const contentFields = ["bids", "asks", "rows"];
+
 /** A copy that snapshots and deltas keep up to date. A reader gets the newest, so it cannot fall behind. */
 abstract class Replica<Contents> extends Stream<Contents & Version> {
   #version?: Version;
   #unread = false;
 
+  protected abstract readonly kind: "book" | "table";
+  protected abstract readonly fields: readonly string[];
   protected abstract apply(text: string, snapshot: boolean): void;
   protected abstract contents(): Contents;
 
@@ -40,15 +44,15 @@ abstract class Replica<Contents> extends Stream<Contents & Version> {
   receive(frame: Frame | Notice, text: string): void {
     if (frame.op !== "event") return this.#break();
     const { type, ...extra } = frame.payload as Record<string, Json>;
-    if (type === "snapshot" || (type === "delta" && frame.prev_seq !== undefined && frame.prev_seq === this.#cursor)) {
+    if (type === "snapshot" ? this.#isOfAnotherKind(extra) : type !== "delta") {
+      this.end(new BrokerError("wrong_kind", `${this.channel} is not a ${this.kind}`));
+      this.onClose?.();
+    } else if (type === "snapshot" || (frame.prev_seq !== undefined && frame.prev_seq === this.#cursor)) {
       this.cursors.clear(); // until it has applied whole
       this.apply(text, type === "snapshot");
       this.cursors.set(this.markets[0] ?? "", frame.seq);
-      for (const contents of ["bids", "asks", "rows"]) delete extra[contents];
+      for (const field of contentFields) delete extra[field];
       this.#show({ seq: frame.seq, stale: false, extra });
-    } else if (type !== "delta") {
-      this.end(new BrokerError("wrong_kind", `${this.channel} sends no snapshots and deltas; use subscribe`));
-      this.onClose?.();
     } else if (this.#cursor !== undefined) {
       this.#startOver();
     }
@@ -62,6 +66,11 @@ abstract class Replica<Contents> extends Stream<Contents & Version> {
 
   override interrupted(): void {
     if (this.#version?.stale === false) this.#show({ ...this.#version, stale: true });
+  }
+
+  #isOfAnotherKind(snapshot: object): boolean {
+    const has = (field: string): boolean => field in snapshot;
+    return contentFields.some(has) && !this.fields.some(has);
   }
 
   #break(): void {
@@ -111,6 +120,8 @@ class Side {
 }
 
 export class BookReplica extends Replica<Pick<Book, "bids" | "asks">> {
+  protected readonly kind = "book";
+  protected readonly fields = ["bids", "asks"];
   #bids = new Side(-1);
   #asks = new Side(1);
 
@@ -127,6 +138,8 @@ export class BookReplica extends Replica<Pick<Book, "bids" | "asks">> {
 }
 
 export class TableReplica<Row> extends Replica<Pick<Table<Row>, "rows">> {
+  protected readonly kind = "table";
+  protected readonly fields = ["rows"];
   readonly #rows = new Map<string, Row>();
 
   protected apply(text: string, snapshot: boolean): void {

@@ -11,6 +11,7 @@ from ._subscription import Stream, Topic
 
 T = TypeVar("T")
 Payload = Mapping[str, Json]
+CONTENT_FIELDS = frozenset({"bids", "asks", "rows"})
 
 
 class Level(NamedTuple):
@@ -46,6 +47,9 @@ class Replica(Stream[T]):
     It has a cursor only while the next delta can be applied.
     """
 
+    kind: str
+    fields: frozenset[str]
+
     def __init__(self, topic: Topic) -> None:
         if "*" in topic.markets:
             raise ValueError("a book or a table is of one market")
@@ -65,14 +69,14 @@ class Replica(Stream[T]):
             return
         payload = message["payload"] if isinstance(message["payload"], Mapping) else {}
         kind, market = payload.get("type"), message["market"] or ""
-        if kind == "snapshot" or (kind == "delta" and message.get("prev_seq", -1) == self.cursors.get(market)):
+        if kind != "delta" and (kind != "snapshot" or self._is_of_another_kind(payload)):
+            self.leave(BrokerError("wrong_kind", f"{self.topic.channel} is not a {self.kind}"))
+        elif kind == "snapshot" or message.get("prev_seq", -1) == self.cursors.get(market):
             self.cursors.clear()  # until it has applied whole
             self.apply(payload, kind == "snapshot")
             self.cursors[market] = message["seq"]
-            extra = {name: value for name, value in payload.items() if name not in ("type", "bids", "asks", "rows")}
+            extra = {name: value for name, value in payload.items() if name != "type" and name not in CONTENT_FIELDS}
             self._version, self._unread = Version(message["seq"], False, extra), True
-        elif kind != "delta":
-            self.leave(BrokerError("wrong_kind", f"{self.topic.channel} sends no snapshots and deltas; use subscribe"))
         elif self.cursors:
             self._break()
             self.resubscribe()
@@ -93,6 +97,9 @@ class Replica(Stream[T]):
         unread, self._unread = self._unread, False
         return self.copy(self._version) if unread and self._version else None
 
+    def _is_of_another_kind(self, snapshot: Payload) -> bool:
+        return self.fields.isdisjoint(snapshot) and not CONTENT_FIELDS.isdisjoint(snapshot)
+
     def _break(self) -> None:
         self.cursors.clear()
         self._mark(stale=True)
@@ -103,6 +110,8 @@ class Replica(Stream[T]):
 
 
 class BookReplica(Replica[Book]):
+    kind, fields = "book", frozenset({"bids", "asks"})
+
     def __init__(self, topic: Topic) -> None:
         super().__init__(topic)
         self._sides: dict[str, list[Level]] = {"bids": [], "asks": []}  # both by rising price
@@ -123,6 +132,8 @@ class BookReplica(Replica[Book]):
 
 
 class TableReplica(Replica[Table]):
+    kind, fields = "table", frozenset({"rows"})
+
     def __init__(self, topic: Topic) -> None:
         super().__init__(topic)
         self._rows: dict[str, Json] = {}

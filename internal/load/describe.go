@@ -99,8 +99,10 @@ func (s Subscription) String() string {
 	switch {
 	case s.Markets == everyMarket:
 		text += " of every market"
+	case len(s.From) == s.count():
+		text += " of " + counted(s.count(), "live market")
 	case len(s.From) > 0:
-		text += fmt.Sprintf(" of %s among %s", whole(s.count()), counted(len(s.From), "market"))
+		text += fmt.Sprintf(" of %s among %s", whole(s.count()), counted(len(s.From), "live market"))
 	case s.Markets > 0:
 		text += " of " + counted(s.count(), "market")
 	}

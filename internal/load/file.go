@@ -153,7 +153,7 @@ func (s *Subscription) check(ps *policy.Problems, path string, feed *Feed) {
 	ps.Require(len(slices.Compact(slices.Sorted(slices.Values(s.From)))) == len(s.From), path+".from", "names a market twice")
 	if feed == nil {
 		ps.Require(len(s.From) == 0 || s.Markets != everyMarket, path+".from", `cannot go with markets: "*"`)
-		ps.Require(int(s.Markets) <= len(s.From), path+".markets", "%q has no feed, so list at least %d of the venue's markets under from", s.Channel, s.Markets)
+		ps.Require(int(s.Markets) <= len(s.From), path+".markets", "%q has no feed: spell it as under feed, letter case included, or list at least %d of the venue's markets under from", s.Channel, s.Markets)
 		return
 	}
 	s.Period = cmp.Or(s.Period, feed.Period)

@@ -178,7 +178,7 @@ func (r *run) generator(result *Result, cpu, elapsed time.Duration) Generator {
 	g := Generator{Cores: runtime.GOMAXPROCS(0), PublishLag: r.published.lag.quantile(0.99), ReadLag: r.readLag.quantile(0.99)}
 	g.CPU = cpu.Seconds() / max(elapsed, time.Microsecond).Seconds() / float64(g.Cores)
 	own := g.PublishLag + g.ReadLag
-	g.Bottleneck = own > negligibleLag && own > result.Latency.P99/2
+	g.Bottleneck = result.Latency.measured() && own > negligibleLag && own > result.Latency.P99/2
 	// An epoll loop fills its core with small reads long before it falls behind, so only its lag tells.
 	// Goroutines and joins have no such measure.
 	if r.fleet.readers[0].transport.Mode() == transport.Portable || r.plan.Storm {

@@ -335,6 +335,18 @@ func TestVerdictOwnsUpToAnnouncedLoss(t *testing.T) {
 	}
 }
 
+func TestAGroupWhoseLiveMarketsAreSilentFails(t *testing.T) {
+	live := &Group{Subscribe: []Subscription{{Channel: "trades", From: []string{"BTC-USD"}}}}
+	r := &Result{Deliveries: 5, Groups: []*GroupResult{
+		{Name: "busy", Deliveries: 5, group: live},
+		{Name: "misspelt", group: live},
+		{Name: "no fills", group: &Group{Subscribe: []Subscription{{Channel: "fills"}}}},
+	}}
+	if r.judge(Plan{}); len(r.Failures) != 1 || !strings.HasPrefix(r.Failures[0], "misspelt: no event arrived") {
+		t.Errorf("failures are %q", r.Failures)
+	}
+}
+
 func TestShortRunShowsNoArtefacts(t *testing.T) {
 	r := &Result{Shape: small, Seconds: 1, Deliveries: 1, Samples: []Sample{
 		{Seconds: 0.25, DeliveriesPerSecond: 40}, {Seconds: 0.5, DeliveriesPerSecond: 100}, {Seconds: 0.75, DeliveriesPerSecond: 100},

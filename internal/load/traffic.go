@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -81,6 +82,10 @@ type Group struct {
 }
 
 func (g *Group) slow() bool { return g.ReadRate > 0 }
+
+func (g *Group) namesLiveMarkets() bool {
+	return slices.ContainsFunc(g.Subscribe, func(s Subscription) bool { return len(s.From) > 0 })
+}
 
 // Subscriptions is what each client counts towards its tier's ceiling on a broker of the generator's own.
 func (g *Group) Subscriptions() (n int) {

@@ -43,6 +43,9 @@ func (r *Result) judge(plan Plan) {
 		if g.Commands != nil && g.Commands.Answered == 0 && !r.Interrupted {
 			g.Failures = append(g.Failures, g.Name+": no command got a response")
 		}
+		if r.Deliveries > 0 && g.Deliveries == 0 && g.group.namesLiveMarkets() && !r.Interrupted {
+			g.Failures = append(g.Failures, g.Name+": no event arrived; check the markets under from")
+		}
 		r.Failures = append(r.Failures, g.Failures...)
 	}
 	if r.traffic != nil && len(r.traffic.Feeds) == 0 && r.Deliveries == 0 && r.Commands == nil && !r.Interrupted {

@@ -130,7 +130,7 @@ class Subscription(Generic[T]):
         values = self._values()
         if not self._entered:
             # After a break, asyncio closes a generator only on a later turn: too late for a subscribe on the next line.
-            weakref.finalize(values, self.close).atexit = False
+            weakref.finalize(values, self.close)
         return values
 
     async def _values(self) -> AsyncIterator[T]:

@@ -2,6 +2,8 @@ module github.com/wsbroker/wsbroker
 
 go 1.26.0
 
+ignore node_modules
+
 require (
 	github.com/MicahParks/jwkset v0.11.4
 	github.com/alecthomas/kong v1.17.0

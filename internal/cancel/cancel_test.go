@@ -37,6 +37,8 @@ type venue struct {
 	dataDir string
 	// failing makes the backend answer with an error.
 	failing atomic.Bool
+	// lateWrite makes the next write to a store one that JetStream is slow to commit.
+	lateWrite atomic.Bool
 
 	mu    sync.Mutex
 	heard map[string][]cancelRequest
@@ -90,6 +92,32 @@ func (v *venue) wantUnfired(id string) {
 	}
 }
 
+// A slowStore does on request what a JetStream cluster does under load: a write times out, the next
+// on its key is refused while that one is in flight, and a read does not see it yet.
+type slowStore struct {
+	ledger.SessionStore
+	lateWrite *atomic.Bool
+	inFlight  atomic.Pointer[func()]
+}
+
+func (s *slowStore) Write(ctx context.Context, r ledger.SessionRecord, revision uint64) (uint64, error) {
+	if s.lateWrite.Swap(false) {
+		s.inFlight.Store(new(func() { _, _ = s.SessionStore.Write(context.Background(), r, revision) }))
+		return 0, context.DeadlineExceeded
+	}
+	if s.inFlight.Load() != nil {
+		return 0, ledger.ErrConflict
+	}
+	return s.SessionStore.Write(ctx, r, revision)
+}
+
+func (s *slowStore) Read(ctx context.Context, id string) (ledger.SessionRecord, uint64, error) {
+	if commit := s.inFlight.Swap(nil); commit != nil {
+		defer (*commit)()
+	}
+	return s.SessionStore.Read(ctx, id)
+}
+
 type replica struct {
 	*Registry
 	t *testing.T
@@ -117,7 +145,7 @@ func (v *venue) start(cluster bool) *replica {
 	}
 	must(t, err)
 	conn := busTo(v.url).Connect("control", bus.ConnOptions{})
-	r.Registry, err = Open(Options{Store: l.Sessions(), Conn: conn, Network: "test", Subject: "wsbroker.cancel", Metrics: prometheus.NewRegistry()})
+	r.Registry, err = Open(Options{Store: &slowStore{SessionStore: l.Sessions(), lateWrite: &v.lateWrite}, Conn: conn, Network: "test", Subject: "wsbroker.cancel", Metrics: prometheus.NewRegistry()})
 	must(t, err)
 	r.exit = sync.OnceFunc(func() {
 		r.Close()
@@ -259,6 +287,17 @@ func TestATakeoverAndTheDeadlineNeverBothWin(t *testing.T) {
 				v.awaitFired(strconv.Itoa(i), "max_age", 1)
 			}
 		}
+	})
+}
+
+func TestATakeoverWhoseWriteIsLateKeepsTheSession(t *testing.T) {
+	bothWays(t, func(t *testing.T, v *venue, a, b *replica) {
+		s := a.arm("s", forever)
+		s.Release("draining")
+		<-s.parked
+		v.lateWrite.Store(true)
+		b.takeOver("s").Fire(ClientClosed)
+		v.awaitFired("s", ClientClosed, 1)
 	})
 }
 

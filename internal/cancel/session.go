@@ -276,6 +276,11 @@ func (s *Session) catchUp(ctx context.Context, wanted ledger.SessionState) error
 	if err != nil {
 		return err
 	}
+	// JetStream also refuses a write while another is in flight on its key. That one may be this claim's own,
+	// so giving up now could leave the session with nobody to fire it.
+	if revision > 0 && revision <= s.revision {
+		return ledger.ErrConflict
+	}
 	// An absent session was lost with its bucket, and must still fire. One that has its socket may take back a Disarm.
 	if revision > 0 && (stored.Claim != s.claim || stored.State > wanted && !s.is(attached)) {
 		return errMoved

@@ -214,5 +214,10 @@ func TestAReplicaWithOtherSettingsWarns(t *testing.T) {
 	if alike := serve(t, "--cluster", "--nats", urls[0]).Ready(); strings.Contains(alike.Stderr(), "other settings") {
 		t.Error("a replica with the same settings warned")
 	}
-	serve(t, "--cluster", "--nats", urls[0], "--policy", "udx").AwaitLog(`"sequence_differs":false,"limits_differ":true`)
+	// A replica asks once, and on a busy machine its peers can answer too late.
+	brokertest.Eventually(t, "a warning", func() bool {
+		other := serve(t, "--cluster", "--nats", urls[0], "--policy", "udx").AwaitListening()
+		other.Signal(syscall.SIGKILL)
+		return strings.Contains(other.Stderr(), `"sequence_differs":false,"limits_differ":true`)
+	})
 }

@@ -13,8 +13,8 @@ const (
 	ageJitter = 0.2
 	// pingsPerTimeout is how often an armed socket is pinged.
 	pingsPerTimeout = 4
-	// maxUnanswered keeps a client from saving up free pongs.
-	maxUnanswered = 2 * pingsPerTimeout
+	// maxUnanswered bounds the free pongs that a client can save up. One that catches up on a backlog answers many pings at once.
+	maxUnanswered = 128
 	// maxAnswerTime is the most that a silent socket is given past its timeout, when the broker itself was late to ping it.
 	maxAnswerTime = time.Second
 	// secondLook lets the transport read what has already arrived, before a socket is closed as silent.

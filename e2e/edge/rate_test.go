@@ -110,6 +110,21 @@ func TestAnsweringHeartbeatsIsFreeAndKeepsASocketOpen(t *testing.T) {
 	}
 }
 
+func TestPingsThatWaitedCanBeAnsweredAllAtOnce(t *testing.T) {
+	t.Parallel()
+	const pings = 30
+	r := brokertest.Start(t, "tiers: {pro: {frame_rate: 1}}\nsockets: {ping_interval: 10ms}").ConnectRaw("alice", "")
+	for range pings {
+		if first, payload, err := r.Receive(); first != brokertest.Ping {
+			t.Fatalf("got %#x %q (%v)", first, payload, err)
+		}
+	}
+	r.Send(append(bytes.Repeat(brokertest.Masked(brokertest.Pong, ""), pings), goodbye...))
+	if got := r.Closed(); got != "no code" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestTheWholeCeilingIsRestoredAtOnceAndNoMore(t *testing.T) {
 	b := brokertest.Start(t, "tiers: {pro: {frame_rate: 1}}")
 	r := b.ConnectRaw("alice", "")

@@ -406,7 +406,7 @@ components:
       description: Any JSON of up to 256 bytes. The answers to a frame echo it.
     Market:
       type: string
-      description: Up to 64 bytes of printable UTF-8. A subscription and its ack may have *, for every market.
+      description: Up to 64 printable characters. A subscription and its ack may have *, for every market.
       pattern: "^([^ *>]{1,64}|\\*)$"
     MarketOrNone:
       description: Null on a channel that has no markets.

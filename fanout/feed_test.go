@@ -136,7 +136,7 @@ func TestAPeerRepairsAShortOutage(t *testing.T) {
 	send(t, publisher, "md.depth.A", 1, `{"type":"snapshot","bids":[[1,1]]}`)
 	depth.expect(t, "ack0 1")
 	ticker.expect(t, "ack0 1")
-	wildcard := watch(feed.hub, "candles", Terms{})
+	wildcard := watch(feed.hub, "candles")
 
 	cable.Cut()
 	eventually(t, "the outage", func() bool { return feed.Down() > 0 })

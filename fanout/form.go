@@ -18,9 +18,10 @@ const (
 	plain    form = 0
 	deflated form = 1
 	// labelled frames name their account.
-	labelled  form = 2
-	formCount      = 4
+	labelled form = 2
 )
+
+const formCount = 4
 
 // name is the stream as frames of this form name it.
 func (f form) name(key Key) Key {

@@ -10,9 +10,9 @@ import (
 )
 
 // watch subscribes to every market of a channel.
-func watch(hub *Hub, channel string, terms Terms) *tape {
+func watch(hub *Hub, channel string) *tape {
 	sink := newTape(hub)
-	w, keys := sink.receiver.Watch(market(channel, frames.Every), terms, frames.Cursors{}, func(string) bool { return true })
+	w, keys := sink.receiver.Watch(market(channel, frames.Every), Terms{}, frames.Cursors{}, func(string) bool { return true })
 	for _, key := range keys {
 		w.Join(key)
 	}
@@ -22,16 +22,16 @@ func watch(hub *Hub, channel string, terms Terms) *tape {
 
 func TestAWildcardIsToldOfAMarketThatBeganInAnOutage(t *testing.T) {
 	inBubble(t, publishers, func(t *testing.T, hub *Hub) {
-		s := watch(hub, "trades", Terms{})
+		s := watch(hub, "trades")
 		hub.outage()
 		hub.publishAll(trades("whole"), 1)
 		hub.publishAll(trades("cut"), 4)
 		s.expect(t, "ack0 1 gap 4")
 	})
 	inBubble(t, "", func(t *testing.T, hub *Hub) {
-		before := watch(hub, "trades", Terms{})
+		before := watch(hub, "trades")
 		hub.outage()
-		after := watch(hub, "trades", Terms{})
+		after := watch(hub, "trades")
 		hub.publishAll(trades("A"), 1)
 		seq := after.read()[1].Seq
 		before.expect(t, fmt.Sprint("ack0 gap ", seq))
@@ -41,7 +41,7 @@ func TestAWildcardIsToldOfAMarketThatBeganInAnOutage(t *testing.T) {
 
 func TestAWildcardAsksForNoValueThatItIsAboutToGet(t *testing.T) {
 	inBubble(t, publishers, func(t *testing.T, hub *Hub) {
-		s := watch(hub, "ticker", Terms{})
+		s := watch(hub, "ticker")
 		hub.withStream(market("ticker", "A"), func(*stream) { hub.shardOf(market("ticker", "A")).publishedStream(market("ticker", "A")) })
 		if key, wait := hub.refills.next(time.Now()); wait == 0 {
 			t.Errorf("asked for %v", key)
@@ -55,7 +55,7 @@ func TestAWildcardKeepsNoMoreMarketsThanMemoryAllows(t *testing.T) {
 	for _, channel := range []string{"trades", "ticker"} {
 		inBubble(t, publishers+"history: {bytes: 1MiB}", func(t *testing.T, hub *Hub) {
 			const markets = 5000
-			s, named := watch(hub, channel, Terms{}), subscribe(hub, market(channel, "1"), Terms{})
+			s, named := watch(hub, channel), subscribe(hub, market(channel, "1"), Terms{})
 			for i := range markets {
 				if hub.publish(market(channel, fmt.Sprint(i)), 1, "1"); i%100 == 0 {
 					time.Sleep(10 * time.Millisecond)

@@ -14,11 +14,11 @@ import (
 func TestHeadersInAnyCaseAndNumbersInAnySpelling(t *testing.T) {
 	b, s := start(t)
 	s.Subscribe("trades", "A")
-	publishWith(t, b, "md.trades.A", "wsbroker-seq", "1", "1")
-	publishWith(t, b, "md.trades.A", "WSBROKER-SEQ", "2.0 ", "2")
-	publishWith(t, b, "md.trades.A", "wsbroker-head", "2", "")
+	publishWith(t, b, "wsbroker-seq", "1", "1")
+	publishWith(t, b, "WSBROKER-SEQ", "2.0 ", "2")
+	publishWith(t, b, "wsbroker-head", "2", "")
 	publish(b, "md.trades.A", 3)
-	publishWith(t, b, "md.trades.A", "Wsbroker-Head", "4", "")
+	publishWith(t, b, "Wsbroker-Head", "4", "")
 	expect(t, s, event("trades", "A", 1), event("trades", "A", 2), event("trades", "A", 3))
 	s.Expect("out_of_sync")
 }
@@ -28,7 +28,7 @@ func TestAHeadIsNoEventUnderLocalNumbers(t *testing.T) {
 	b := brokertest.Start(t, "")
 	s := b.Connect("alice", "")
 	s.Subscribe("trades", "A")
-	publishWith(t, b, "md.trades.A", "Wsbroker-Head", "4", "")
+	publishWith(t, b, "Wsbroker-Head", "4", "")
 	b.Publish("md.trades.A", "1")
 	s.Expect("event")
 }

@@ -52,9 +52,10 @@ func publish(b *brokertest.Broker, subject string, seqs ...int) {
 	b.Settle()
 }
 
-func publishWith(t *testing.T, b *brokertest.Broker, subject, header, value, body string) {
+// publishWith publishes to trades:A with one header.
+func publishWith(t *testing.T, b *brokertest.Broker, header, value, body string) {
 	t.Helper()
-	if err := b.NATS().PublishMsg(&nats.Msg{Subject: subject, Header: nats.Header{header: {value}}, Data: []byte(body)}); err != nil {
+	if err := b.NATS().PublishMsg(&nats.Msg{Subject: "md.trades.A", Header: nats.Header{header: {value}}, Data: []byte(body)}); err != nil {
 		t.Fatal(err)
 	}
 }

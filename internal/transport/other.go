@@ -14,6 +14,7 @@ type socket struct{}
 func newEpoll() (poller, error)        { return nil, errors.ErrUnsupported }
 func newSubmitter() (submitter, error) { return nil, errors.ErrUnsupported }
 func limitUnsent(net.Conn, bool)       {}
+func heldByKernel(net.Conn) int        { return 0 }
 
 type sharedFile struct{}
 

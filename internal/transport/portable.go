@@ -178,7 +178,7 @@ func (l *portableLink) watch(c *Conn, read, write bool) error {
 func (l *portableLink) unacknowledged() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.unsent
+	return l.unsent + heldByKernel(l.conn)
 }
 
 func (l *portableLink) acceptAll() {

@@ -83,8 +83,10 @@ func (s *socket) receive(buffer []byte) (int, error) {
 	return int(n), nil
 }
 
-func (s *socket) unacknowledged() int {
-	n, err := unix.IoctlGetUint32(int(s.fd), unix.SIOCOUTQ)
+func (s *socket) unacknowledged() int { return sendQueue(int(s.fd)) }
+
+func sendQueue(fd int) int {
+	n, err := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
 	if err != nil {
 		return math.MaxInt32
 	}
@@ -98,9 +100,19 @@ func (s *socket) closeWrite() { _ = unix.Shutdown(int(s.fd), unix.SHUT_WR) }
 
 // limitUnsent is best effort: without it a stalled socket only costs more memory.
 func limitUnsent(connection net.Conn, on bool) {
+	control(connection, func(fd int) { setUnsentLimit(fd, on) })
+}
+
+// heldByKernel is what has been written to a connection, and the peer has not acknowledged.
+func heldByKernel(connection net.Conn) (n int) {
+	control(connection, func(fd int) { n = sendQueue(fd) })
+	return n
+}
+
+func control(connection net.Conn, use func(fd int)) {
 	if tcp, ok := connection.(*net.TCPConn); ok {
 		raw, _ := tcp.SyscallConn() // fails only for a nil connection
-		_ = raw.Control(func(fd uintptr) { setUnsentLimit(int(fd), on) })
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
 

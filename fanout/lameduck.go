@@ -33,6 +33,8 @@ func (f *Feed) takeOver(ctx context.Context, old *link) (next *link, err error) 
 	}
 	pause(ctx, routeSettle)
 	old.change(func() { both.settled = true })
+	pause(ctx, routeSettle)       // what the old link has just brought may still be on its way to the new one
+	_ = next.catchUp(syncTimeout) // if it fails, so has the link
 	var early int
 	next.change(func() { early = len(next.held) })
 	pause(ctx, routeSettle)
@@ -69,7 +71,7 @@ type overlap struct {
 	brought map[uint64]broughtMessage
 	// settled is whether the new link has surely been subscribed for a while.
 	settled bool
-	// early is how many of the new link's messages came before then.
+	// early is how many of the new link's messages came so soon that the old one must have brought them too.
 	early int
 }
 

@@ -23,7 +23,8 @@ func (c *Conn) End(reason frames.Close) {
 	if c.closing {
 		return
 	}
-	c.flush() // shows whether there is a backlog
+	c.flush()
+	c.writeTurn(t.now()) // what is left is a backlog
 	if !c.broken {
 		// A backlog would keep the close frame from a slow reader. Cutting its
 		// tail leaves no gap: the client resumes from the last event that it got.

@@ -22,6 +22,7 @@ type epoll struct {
 	events  []unix.EpollEvent
 	ready   int
 	check   func(uintptr) bool // checkNow, bound once
+	*yielder
 }
 
 func newEpoll() (poller, error) {
@@ -35,6 +36,9 @@ func newEpoll() (poller, error) {
 	p := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), watched: make(map[int32]*Conn), events: make([]unix.EpollEvent, 256)}
 	p.check = p.checkNow
 	if p.raw, err = p.file.SyscallConn(); err != nil {
+		return nil, errors.Join(err, p.file.Close())
+	}
+	if p.yielder, err = newYielder(); err != nil {
 		return nil, errors.Join(err, p.file.Close())
 	}
 	return p, nil
@@ -97,7 +101,10 @@ func (p *epoll) checkNow(uintptr) bool {
 	return p.ready > 0
 }
 
-func (p *epoll) close() { _ = p.file.Close() }
+func (p *epoll) close() {
+	_ = p.file.Close()
+	p.yielder.close()
+}
 
 func (s *socket) watch(c *Conn, read, write bool) error {
 	var events uint32

@@ -4,7 +4,6 @@ import (
 	"container/heap"
 	"errors"
 	"net"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -15,8 +14,9 @@ import (
 const (
 	// tick is what deadlines are rounded up to, so that many share one wake-up.
 	tick = 10 * time.Millisecond
-	// yieldAfter is how long a loop may keep its core from the sweepers.
-	yieldAfter = 500 * time.Microsecond
+	// These bound how long a loop keeps its core from the feed and the sweepers.
+	shortestTurn = 200 * time.Microsecond
+	longestTurn  = 5 * time.Millisecond
 )
 
 // A poller is how a loop waits, and how it gets links.
@@ -28,6 +28,8 @@ type poller interface {
 	wake()
 	// poll appends the sockets that are ready. It waits for one only if told to.
 	poll(ready []readiness, wait bool) []readiness
+	// yield lets other goroutines have the core.
+	yield()
 	close()
 }
 
@@ -66,7 +68,8 @@ type loop struct {
 	// Owned by the goroutine.
 	timers                timers // every socket, even with nothing due
 	readBuffer, plaintext []byte
-	now, yielded          instant
+	now                   instant
+	turnLeft              time.Duration
 }
 
 func newLoop(t *Transport) (*loop, error) {
@@ -148,7 +151,7 @@ func (l *loop) run() {
 				c.Abort()
 			}
 		}
-		runtime.Gosched()
+		l.poller.yield()
 	}
 }
 
@@ -167,7 +170,6 @@ func (l *loop) prepareToSleep() bool {
 
 func (l *loop) round(ready []readiness, posted []*Conn) {
 	began := l.now
-	l.yielded = began
 	for _, r := range ready {
 		l.serve(r)
 	}
@@ -216,12 +218,22 @@ func (l *loop) serve(r readiness) {
 		}
 	}
 	l.settle(c, h, r.readable)
+	l.shareCore()
+}
 
-	if l.now = l.transport.now(); l.now-l.yielded > yieldAfter {
-		runtime.Gosched()
-		l.now = l.transport.now()
-		l.yielded = l.now
+// shareCore yields once the loop's turn is spent. The next grows with the wait, so that long sweeps do not starve input.
+func (l *loop) shareCore() {
+	l.turnLeft -= l.advanceClock()
+	if l.turnLeft < 0 {
+		l.poller.yield()
+		l.turnLeft = min(max(shortestTurn, l.advanceClock()/4), longestTurn)
 	}
+}
+
+func (l *loop) advanceClock() (elapsed time.Duration) {
+	before := l.now
+	l.now = l.transport.now()
+	return l.now - before
 }
 
 func (c *Conn) takeDeadline(now instant) bool {

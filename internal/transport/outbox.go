@@ -19,6 +19,10 @@ type run struct {
 // maxWrite bounds one system call, and so how long a socket's lock is held, or its neighbours wait.
 const maxWrite = 256 << 10
 
+// longAnswer is the size from which a snapshot or a replay is left to the loop. That takes
+// turns with the feed, where a crowd's own goroutines would all be ahead of it.
+const longAnswer = 64 << 10
+
 // Offer queues live events, unless the socket is too far behind: then OnRoom will follow.
 // A socket is behind only once its kernel buffer is full, since a burst is no fault of a
 // client that keeps up. The slice is whole frames, and must never change.
@@ -119,6 +123,9 @@ func (c *Conn) Flush() {
 
 // flush needs mu, as does everything below.
 func (c *Conn) flush() {
+	if c.canWrite() && c.answerBytes > longAnswer {
+		c.beginStall()
+	}
 	for c.canWrite() {
 		c.afterWrite(c.write())
 	}
@@ -180,7 +187,7 @@ func (c *Conn) afterWrite(n int, full bool, err error) {
 		if c.closing {
 			c.shutWriteSide()
 		}
-	case c.stall == nil && (full || c.answerBytes > maxWrite): // a long replay must not hold up a sweep
+	case c.stall == nil && (full || c.answerBytes > longAnswer):
 		c.beginStall()
 	}
 	if c.stall != nil && c.tls != nil {

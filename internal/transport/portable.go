@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -24,6 +25,7 @@ func (p *portablePoller) attach(c *Conn, connection net.Conn) (link, error) {
 
 func (p *portablePoller) arm(timeout time.Duration) { p.timer.Reset(timeout) }
 func (p *portablePoller) wake()                     { signal(p.woken) }
+func (p *portablePoller) yield()                    { runtime.Gosched() }
 func (p *portablePoller) close()                    { p.timer.Stop() }
 
 func (p *portablePoller) poll(ready []readiness, wait bool) []readiness {

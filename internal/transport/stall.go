@@ -7,8 +7,8 @@ import (
 	"github.com/wsbroker/wsbroker/frames"
 )
 
-// A stall lasts from the write that the kernel did not take whole until the
-// queue is empty. Meanwhile only the loop writes, and the queue's memory is counted.
+// A stall lasts from a write that the kernel did not take whole, or from a long answer, until
+// the queue is empty. Meanwhile writing is left to the loop, and the queue's memory is counted.
 // Everything in this file needs Conn.mu.
 type stall struct {
 	began, retryAt instant
@@ -110,7 +110,18 @@ func (c *Conn) overAllowance() bool {
 func (c *Conn) writeStalled(now instant) {
 	s := c.stall
 	s.retryAt = now + c.retryInterval()
-	for turn := maxWrite; turn > 0 && c.stall == s; {
+	if c.writeTurn(now); c.stall != nil {
+		c.noteTaken(now) // the kernel makes room in large steps, but counts each byte that leaves
+		if now-max(s.began, c.takenAt) >= c.limits().StallTimeout {
+			c.report(frames.CloseSlow)
+		}
+	}
+	c.signalRoom() // the process may have room again, though this socket took nothing
+}
+
+// writeTurn writes about maxWrite bytes of a stalled queue, or as many as the kernel takes.
+func (c *Conn) writeTurn(now instant) {
+	for turn := maxWrite; turn > 0 && c.stall != nil; {
 		n, full, err := c.write()
 		if turn -= n; n > 0 {
 			c.takenAt = now
@@ -119,13 +130,6 @@ func (c *Conn) writeStalled(now instant) {
 			break
 		}
 	}
-	if c.stall != nil {
-		c.noteTaken(now) // the kernel makes room in large steps, but counts each byte that leaves
-		if now-max(s.began, c.takenAt) >= c.limits().StallTimeout {
-			c.report(frames.CloseSlow)
-		}
-	}
-	c.signalRoom() // the process may have room again, though this socket took nothing
 }
 
 // caughtUp reports whether a socket that refused an Offer should be offered more.

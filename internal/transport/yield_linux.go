@@ -1,0 +1,46 @@
+package transport
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A yielder gives up a core until the runtime has polled the network. runtime.Gosched is not enough:
+// the runtime polls only when nothing can run, or every 10 ms, so the feed would wait that long for a busy loop.
+type yielder struct {
+	eventfd *os.File
+	raw     syscall.RawConn
+}
+
+func newYielder() (*yielder, error) {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	y := &yielder{eventfd: os.NewFile(uintptr(fd), "eventfd")}
+	if y.raw, err = y.eventfd.SyscallConn(); err != nil {
+		return nil, errors.Join(err, y.eventfd.Close())
+	}
+	return y, nil
+}
+
+var eventfdOne = binary.NativeEndian.AppendUint64(nil, 1)
+
+// yield waits for an event of its own making. Each write is a new edge, so the counter is never read.
+func (y *yielder) yield() {
+	signalled := false
+	_ = y.raw.Read(func(fd uintptr) (done bool) { // fails only on a closed file
+		if signalled {
+			return true
+		}
+		signalled = true
+		_, err := unix.Write(int(fd), eventfdOne)
+		return err != nil
+	})
+}
+
+func (y *yielder) close() { _ = y.eventfd.Close() }
